@@ -1,0 +1,1 @@
+"""The LangGraph runtime: models, tools and the transcript."""

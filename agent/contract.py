@@ -1,0 +1,114 @@
+"""What the agent needs from whoever runs a turn, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+
+
+class Entry(NamedTuple):
+    """A row to append to the transcript. Only the agent knows the roles and what is in a body."""
+
+    role: str
+    body: dict[str, Any]
+
+
+class Stored(NamedTuple):
+    id: int
+    turn_id: int
+    role: str
+    body: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Said:
+    """Something that a person wrote."""
+
+    text: str
+    sent_at: float
+    author: str = ""  # set in groups
+    overheard: bool = False  # not addressed to the bot, so only quoted, untrusted context
+    edited: bool = False  # corrects an earlier message
+    quote: str = ""
+    quote_author: str = ""
+    selected: str = ""
+    files: tuple[str, ...] = ()  # paths as the agent sees them
+    missing: tuple[str, ...] = ()  # attachments that could not be fetched, each with the reason
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    model: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+
+class SharedFile(NamedTuple):
+    name: str
+    content: BinaryIO  # open; whoever queues it copies and closes it
+
+
+Ending = Literal[
+    "answered",
+    "cut_short",  # the model hit its output limit; the text so far is kept
+    "no_model",  # none is configured
+    "bad_key",  # the provider refuses the key, the model's name or the account
+    "model_down",
+    "refused",  # the provider refuses this request, which later turns leave out
+    "too_long",  # the request alone overfills the context
+    "empty",
+    "step_limit",
+    "looping",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The end of a turn: stored, and its text queued, in the transaction that closes the turn."""
+
+    ending: Ending
+    text: str = ""  # the answer, or an account of progress
+    entries: Sequence[Entry] = ()
+    usage: Usage | None = None
+    detail: str = ""  # the cause, for the log
+
+
+class Turn(Protocol):
+    @property
+    def id(self) -> int:
+        """The same when a turn resumes after a crash."""
+
+    @property
+    def thread_id(self) -> int: ...
+
+    @property
+    def folder(self) -> Path:
+        """The root of the thread's files. It need not exist yet."""
+
+    @property
+    def model(self) -> str:
+        """The name chosen for this conversation; empty or unknown means the default."""
+
+    @property
+    def group(self) -> bool: ...
+
+    async def read(self, after: int) -> Sequence[Stored]:
+        """The transcript past that id, from the start of the window on."""
+
+    async def move_window(self, first_id: int) -> None:
+        """Leave what comes before that row out of every later `read`. It stays stored."""
+
+    async def take_messages(self) -> None:
+        """Append the requester's unread messages. Call it before each model step, once all calls have results."""
+
+    async def record(
+        self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()
+    ) -> None:
+        """Append the entries, and queue the text and files for the chat, in one commit."""
+
+    def show(self, text: str) -> None:
+        """Preview this step's visible text so far."""
+
+    def working(self, tools: Sequence[str]) -> None:
+        """Say which tools are running."""

@@ -1,0 +1,1 @@
+"""The message types, the channel contract, Markdown renderers and one adapter per platform."""

@@ -1,0 +1,36 @@
+"""The settings that every channel takes."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FilePath, StringConstraints
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return [] if value is None else [value] if isinstance(value, int) else value
+
+
+def _not_a_handle(user: str) -> str:
+    if user.startswith("@"):
+        raise ValueError(f"{user} is a handle, which can change hands: list the user's id, or pair them")
+    return user
+
+
+UserIds = Annotated[tuple[Annotated[str, AfterValidator(_not_a_handle)], ...], BeforeValidator(_listed)]
+Url = Annotated[str, StringConstraints(pattern=r"^(http|ws)s?://\S+$"), AfterValidator(lambda url: url.rstrip("/"))]
+
+
+class ChannelSettings(BaseModel):
+    """An adapter's subclass adds its credentials as SecretStr. `hubbub setup` asks for each required field."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+    platform: str  # defaults to the block's key in config.yaml
+    enabled: bool = True
+    workspace: str = ""
+    allowed_users: UserIds = ()
+    allowed_bots: UserIds = ()
+    rate_limit: bool = True
+    proxy: Annotated[str, StringConstraints(pattern=r"^(none|(https?|socks[45]|socks5h)://\S+)$")] | None = None
+    ca_file: FilePath | None = None

@@ -1,0 +1,1 @@
+"""The service: settings, admission, the queue, delivery and the command line."""

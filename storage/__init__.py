@@ -1,0 +1,1 @@
+"""Tables, migrations, one named function per query, and stored files."""

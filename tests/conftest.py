@@ -1,0 +1,73 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import InProcess, Process
+from tests.simulators.model import Model
+from tests.simulators.slack import Slack
+from tests.simulators.telegram import Telegram
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """A developer's own keys and proxies must never be used by a test."""
+    for name in os.environ:
+        if name.upper().endswith(("_PROXY", "_API_KEY", "_TOKEN", "_BASE_URL")) or name.startswith("HUBBUB_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def running():
+    """`await running(Simulator())` starts it, and stops it after the test."""
+    servers = []
+
+    async def start(server):
+        await server.start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        await server.stop()
+
+
+@pytest.fixture
+async def model(running):
+    return await running(Model())
+
+
+@pytest.fixture
+async def telegram(running):
+    return await running(Telegram())
+
+
+@pytest.fixture
+async def slack(running):
+    return await running(Slack())
+
+
+@pytest.fixture
+async def serve(tmp_path, model):
+    """`await serve(telegram, slack)` runs Hubbub, open to everyone, until those platforms are connected.
+
+    `channel` adds to each channel's settings, and other keywords replace sections of config.yaml.
+    `process=True` gives a process that can be killed; `start=False` only writes the configuration.
+    """
+    made = []
+
+    async def make(*platforms, process=False, start=True, channel=None, **config):
+        hub = (Process if process else InProcess)(tmp_path / f"home{len(made)}", model, platforms, channel, **config)
+        made.append(hub)
+        if start:
+            await hub.start()
+            await hub.connected()
+        return hub
+
+    yield make
+    for hub in made:
+        await hub.stop()
+    assert [violation for hub in made for p in hub.platforms for violation in p.violations] == []

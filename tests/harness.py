@@ -1,0 +1,143 @@
+"""Runs the real service between simulated platforms and a scripted model."""
+
+import asyncio
+import os
+import signal
+import socket
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import aiohttp
+import yaml
+
+HUBBUB = str(Path(sys.executable).with_name("hubbub"))
+OPEN = {"allowed_users": ["*"], "rate_limit": False}
+PATIENCE = 60  # generous, because a wait ends as soon as its condition holds
+
+
+async def until(condition, timeout=PATIENCE):
+    """Wait for a condition, plain or async, and return its value."""
+    async with asyncio.timeout(timeout):
+        while True:
+            value = condition()
+            if value := await value if asyncio.iscoroutine(value) else value:
+                return value
+            await asyncio.sleep(0.01)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Installation:
+    """A home folder and its configuration. Change `config`, then `save()`, to edit config.yaml."""
+
+    def __init__(self, home, model, platforms, channel=None, **config):
+        self.home, self.platforms = home, platforms
+        scripted = {"name": "main", "use": "langchain_openai:ChatOpenAI", "model": "scripted"}
+        self.config = {
+            "models": [{**scripted, "base_url": model.url, "api_key": "sk-fake-999", "context_window": 200_000}],
+            "channels": {p.name: {**p.settings(), **OPEN, **(channel or {})} for p in platforms},
+            "server": {"port": free_port()},
+            **config,
+        }
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "HUBBUB_HOME": str(home), "LANG": "C.UTF-8"}
+        home.mkdir(exist_ok=True)
+        self.save()
+
+    def save(self):
+        (self.home / "config.yaml").write_text(yaml.safe_dump(self.config))
+
+    def rows(self, sql, *values):
+        with closing(sqlite3.connect(self.home / "hubbub.db")) as db:
+            db.row_factory = sqlite3.Row
+            return [dict(row) for row in db.execute(sql, values)]
+
+    async def health(self):
+        url = f"http://127.0.0.1:{self.config['server']['port']}/healthz"
+        with suppress(aiohttp.ClientConnectionError):
+            async with aiohttp.request("GET", url) as response:
+                return await response.json()
+        return {"status": "absent", "channels": {}}
+
+    async def channel_is(self, name, state):
+        """`state` is starting, up, down or failed."""
+
+        async def reached():
+            return (await self.health())["channels"].get(name) == state
+
+        await until(reached)
+
+    async def connected(self):
+        for platform in self.platforms:
+            await self.channel_is(platform.name, "up")
+
+    async def idle(self):
+        """Wait until everything stored so far is answered and delivered, parked or given up."""
+        busy = """SELECT 1 FROM inbox WHERE state IN ('waiting', 'taken')
+            UNION SELECT 1 FROM turns WHERE state = 'running'
+            UNION SELECT 1 FROM outbox WHERE state IN ('pending', 'sending')"""
+        await until(lambda: not self.rows(busy))
+
+    async def cli(self, *args, stdin=""):
+        """Run a command; returns its exit code, output and error output."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(HUBBUB, *args, env=self.env, start_new_session=True, **pipes)
+        out, err = await process.communicate(stdin.encode())
+        return process.returncode, out.decode(), err.decode()
+
+
+class InProcess(Installation):
+    """The service on the test's own loop: quick to start, and its timing constants can be patched."""
+
+    task = None
+
+    async def start(self):
+        from hub.home import Home
+        from hub.service import Service
+
+        self.service = Service(Home(self.home))
+        self.task = asyncio.create_task(self.service.run())
+        await until(lambda: self.service.started.is_set() or self.task.done())
+        if self.task.done():
+            self.task.result()
+
+    async def stop(self, drain=0):
+        if self.task:
+            self.service.stop(drain)
+            task, self.task = self.task, None
+            await task
+
+
+class Process(Installation):
+    """`hubbub serve` as its own process, which can be killed."""
+
+    process = None
+
+    @property
+    def log(self):
+        return (self.home / "serve.log").read_text()
+
+    async def start(self):
+        with (self.home / "serve.log").open("ab") as log:
+            self.process = await asyncio.create_subprocess_exec(
+                HUBBUB, "serve", env=self.env, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    async def signal(self, number):
+        with suppress(ProcessLookupError):
+            self.process.send_signal(number)
+        return await self.process.wait()
+
+    async def kill(self):
+        await self.signal(signal.SIGKILL)
+        for platform in self.platforms:
+            await platform.drop_connection()
+
+    async def stop(self):
+        if self.process:
+            await self.signal(signal.SIGKILL)
