@@ -1,0 +1,78 @@
+"""markdown-it, adjusted so that it drops nothing and understands emphasis in Chinese and Japanese."""
+
+from unicodedata import east_asian_width
+
+from markdown_it import MarkdownIt
+from markdown_it.parser_inline import ParserInline
+from markdown_it.rules_block import StateBlock, paragraph
+from markdown_it.rules_block.table import escapedSplit, getLine, table
+from markdown_it.rules_inline.state_inline import Scanned, StateInline
+from markdown_it.token import Token
+from markdown_it.utils import EnvType
+
+DEEPEST = 16  # a list takes two levels; at 20 markdown-it discards the rest of the text
+MAX_COLUMNS = 64  # short rows are filled with empty cells, so width multiplies the work
+
+
+class _WideState(StateInline):
+    def scanDelims(self, start: int, canSplitWord: bool) -> Scanned:
+        """CommonMark wants a space between punctuation and a word, which these scripts do not write."""
+        scanned = super().scanDelims(start, canSplitWord)
+        before = self.src[start - 1] if start else " "
+        after = self.src[end] if (end := start + scanned.length) < self.posMax else " "
+        if canSplitWord and {east_asian_width(before), east_asian_width(after)} & {"W", "F"}:
+            opens = scanned.can_open or (before.isalnum() and not after.isspace())
+            closes = scanned.can_close or (after.isalnum() and not before.isspace())
+            return Scanned(opens, closes, scanned.length)
+        return scanned
+
+
+class _WideInline(ParserInline):
+    def parse(self, src: str, md: MarkdownIt, env: EnvType, tokens: list[Token]) -> list[Token]:
+        state = _WideState(src, md, env, tokens)
+        self.tokenize(state)
+        for rule in self.ruler2.getRules(""):
+            rule(state)
+        return state.tokens
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    return state.level >= DEEPEST and paragraph(state, start, end, silent)
+
+
+def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Cells beyond the header's width join the last column."""
+    first = len(state.tokens)
+    if getLine(state, start).count("|") > MAX_COLUMNS + 1 or not table(state, start, end, silent):
+        return False
+    cells: list[Token] = []
+    for token in state.tokens[first:]:
+        if token.type == "inline":
+            cells.append(token)
+        elif token.type == "tr_close" and (lines := cells[0].map):
+            written = escapedSplit(getLine(state, lines[0]).strip().removeprefix("|"))
+            if "".join(written[len(cells) :]).strip():
+                cells[-1].content = "|".join(written[len(cells) - 1 :]).removesuffix("|").strip()
+            cells = []
+    return True
+
+
+class _Tokenizer(MarkdownIt):
+    """Link targets pass as written; the parser decides which of them become links."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+_tokenizer = _Tokenizer("commonmark", {"html": False})
+_tokenizer.inline = _WideInline()
+_tokenizer.enable("table").disable("reference")  # definitions stay readable as text
+_tokenizer.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
+_tokenizer.block.ruler.before("table", "too_deep", _too_deep)
+tokenize = _tokenizer.parse
