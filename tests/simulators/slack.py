@@ -2,7 +2,7 @@
 
 Chat "42" is channel D42 (direct) or C42 (group), and user "7" is U7. Every thread of a channel
 folds into that one chat; `thread_of` tells them apart. Beside `violations` it keeps `throttled`
-(429s), `pings` (broadcasts), `reactions`, `statuses`, `calls` and `acked`.
+(429s), `pings` (broadcasts), `unfurls`, `reactions`, `statuses`, `calls` and `acked`.
 
 Guesses where Slack publishes nothing: burst sizes, the stream's lifetime and total size, and
 that a broadcast token pings from Markdown as it does from mrkdwn.
@@ -36,7 +36,8 @@ MARKDOWN_LIMIT = 12_000
 PER_MINUTE = {"chat.startStream": 20, "chat.stopStream": 20, "chat.appendStream": 100, "reactions.remove": 20}
 PER_MINUTE |= dict.fromkeys(("chat.update", "chat.delete", "reactions.add"), 50)
 PER_MINUTE |= dict.fromkeys(("conversations.history", "conversations.replies"), 50)
-HARMLESS = {"already_reacted", "no_reaction"}  # refused, but the state is what the bot asked for
+# Refused, but the state is what the bot asked for, or the bot had no way of knowing.
+HARMLESS = {"already_reacted", "no_reaction", "message_not_in_streaming_state", "not_in_channel"}
 RESERVED = re.compile(
     r"/(status|me|join|away|dnd|shrug|remind|msg|feed|who|collapse|expand|leave|open|search|topic|mute|pro|shortcuts)"
 )
@@ -92,6 +93,11 @@ def linked(text: str) -> str:
     return re.sub(r"(?<!\w)@(channel|here|everyone)\b", r"<!\1>", text)
 
 
+def typed(text: str, mention: bool) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return f"<@{BOT_USER}> {text}" if mention else text
+
+
 def checked_blocks(value: Any) -> list[Json]:
     blocks = structured(value, "invalid_blocks_format") or []
     need(isinstance(blocks, list) and all(isinstance(b, dict) for b in blocks), "invalid_blocks_format")
@@ -139,9 +145,25 @@ class Slack(Platform):
     name = "slack"
 
     def __init__(
-        self, *, retry_delays: Sequence[float] = (0, 60, 300), rate_limits: bool = True, stream_seconds: float = 300
+        self,
+        *,
+        retry_delays: Sequence[float] = (0, 60, 300),
+        rate_limits: bool = True,
+        stream_seconds: float = 300,
+        name: str = "slack",
+        team: str = TEAM,
+        bot_token: str = BOT_TOKEN,
+        app_token: str = APP_TOKEN,
     ) -> None:
+        """A second workspace needs its own `name`, which is its key in config.yaml, and its own `team`."""
         super().__init__()
+        self.name, self.team, self.bot_token, self.app_token = name, team, bot_token, app_token
+        self.deaf = False  # sockets stay open, but answer no pings and carry no envelopes
+        self.refuse_connections = 0  # this many further sockets get a 503
+        self.fail: dict[str, list[int | str]] = defaultdict(list)  # by method: the next HTTP statuses or error codes
+        self.not_member: set[str] = set()  # chats that the bot was never invited to
+        self.scopes: list[str] | None = None  # what the token is said to have
+        self.unfurls: list[str] = []  # links that Slack was left free to fetch
         self.retry_delays, self.rate_limits, self.stream_seconds = retry_delays, rate_limits, stream_seconds
         self.throttled: list[str] = []
         self.pings: list[str] = []
@@ -186,7 +208,12 @@ class Slack(Platform):
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def settings(self) -> Json:
-        return {"enabled": True, "bot_token": BOT_TOKEN, "app_token": APP_TOKEN, "api_base": self.base}
+        block = {"enabled": True, "bot_token": self.bot_token, "app_token": self.app_token, "api_base": self.base}
+        return block if self.name == "slack" else block | {"platform": "slack"}
+
+    @property
+    def sockets(self) -> int:
+        return len(self._sockets)
 
     async def say(
         self,
@@ -198,8 +225,11 @@ class Slack(Platform):
         mention: bool = True,
         thread: str | None = None,
         file: tuple[str, bytes] | None = None,
+        bot: bool = False,
+        fields: Json | None = None,
     ) -> str:
-        """`thread` is the id an earlier `say` returned, or any message's ts.
+        """`thread` is the id an earlier `say` returned, or any message's ts. `bot` makes the user another
+        app's bot, and `fields` go on the wire as they are.
 
         As in Slack's client, a line that starts with a slash becomes a slash command, and a
         mention in a group arrives twice: as `message` and as `app_mention`.
@@ -211,9 +241,10 @@ class Slack(Platform):
             command, _, rest = text.partition(" ")
             return await self.slash(chat, user, command, rest, group=group)
         channel = self._open(chat, user, group)
-        text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        wire: Json = {"user": f"U{user}", "text": f"<@{BOT_USER}> {text}" if mention else text}
-        wire["client_msg_id"] = str(uuid.uuid4())
+        wire: Json = {"user": f"U{user}", "text": typed(text, mention), "client_msg_id": str(uuid.uuid4())}
+        if bot:
+            wire |= {"bot_id": f"B{user}", "bot_profile": {"id": f"B{user}", "name": f"bot{user}"}}
+        wire |= fields or {}
         if file:
             info = self._new_file(file[0], len(file[1]))
             self._bytes[info["id"]] = file[1]
@@ -226,13 +257,33 @@ class Slack(Platform):
         await asyncio.sleep(0)
         return str(payloads[0]["event_id"])
 
+    async def preview_link(self, event_id: str) -> str:
+        """Slack reports an earlier post again, because its link preview has loaded."""
+        return await self._revise(event_id, {"attachments": [{"from_url": "https://example.com", "text": "A page"}]})
+
+    async def correct(self, event_id: str, text: str) -> str:
+        """The author edits an earlier post, keeping its mention."""
+        before = self._said[event_id][0]["event"]
+        edited = {"user": before["user"], "ts": self._ts()}
+        return await self._revise(event_id, {"text": typed(text, BOT_USER in before["text"]), "edited": edited})
+
+    async def offer(self, envelope: Json) -> bool:
+        """Send any envelope once; returns whether it was acknowledged in time."""
+        return await self._offer(envelope) is not None
+
     async def slash(self, chat: str, user: str, command: str, text: str = "", *, group: bool | None = None) -> str:
         """Any name but Slack's own counts as registered. Never retried, so lost if the bot is away."""
         command = "/" + command.removeprefix("/")
         if RESERVED.fullmatch(command):
             raise ValueError(f"{command} is built into Slack and reaches no app")
         channel = self._open(chat, user, f"C{chat}" in self._channels if group is None else group)
-        payload = {"command": command, "text": text, "team_id": TEAM, "team_domain": "sim", "channel_id": channel.id}
+        payload = {
+            "command": command,
+            "text": text,
+            "team_id": self.team,
+            "team_domain": "sim",
+            "channel_id": channel.id,
+        }
         payload |= {"channel_name": "directmessage" if channel.direct else f"room-{chat}"}
         payload |= {"user_id": f"U{user}", "user_name": f"user{user}", "is_enterprise_install": "false"}
         return await self._interact("slash_commands", payload, channel, None)
@@ -249,7 +300,7 @@ class Slack(Platform):
                         where |= {k: v for k, v in message.wire.items() if k == "thread_ts"}
                         action = {"action_id": "auto", "block_id": block.get("block_id", "auto")} | node
                         payload: Json = {"type": "block_actions", "container": where, "message": message.wire}
-                        payload |= {"user": {"id": f"U{user}", "team_id": TEAM}, "team": {"id": TEAM}}
+                        payload |= {"user": {"id": f"U{user}", "team_id": self.team}, "team": {"id": self.team}}
                         payload |= {"channel": {"id": channel.id}, "actions": [action | {"action_ts": self._ts()}]}
                         return await self._interact("interactive", payload, channel, message)
         raise LookupError(f"no button {label!r} in chat {chat}")
@@ -290,7 +341,10 @@ class Slack(Platform):
             self.violations.append("socket: unknown or spent ticket")
             return web.Response(status=401)
         self._tickets.remove(ticket)
-        socket = web.WebSocketResponse()
+        if self.refuse_connections:
+            self.refuse_connections -= 1
+            return web.Response(status=503)
+        socket = web.WebSocketResponse(autoping=False)
         await socket.prepare(request)
         if len(self._sockets) >= 10:
             self.violations.append("socket: too_many_websockets")
@@ -302,6 +356,8 @@ class Slack(Platform):
         self.connected.set()
         try:
             async for frame in socket:
+                if frame.type is WSMsgType.PING and not self.deaf:
+                    await socket.pong(frame.data)
                 if frame.type is not WSMsgType.TEXT:
                     continue
                 try:
@@ -321,7 +377,7 @@ class Slack(Platform):
         """One attempt on any one socket; returns the acknowledgement if it came in time."""
         envelope_id = str(uuid.uuid4())
         waiter = self._envelopes[envelope_id] = asyncio.get_running_loop().create_future()
-        if self._sockets:
+        if self._sockets and not self.deaf:
             with contextlib.suppress(ConnectionError):
                 await random.choice(list(self._sockets)).send_json({"envelope_id": envelope_id} | envelope)
         await asyncio.wait([waiter], timeout=ACK_SECONDS)
@@ -340,9 +396,9 @@ class Slack(Platform):
         event = json.loads(json.dumps(wire)) | {"type": kind, "channel": channel.id, "event_ts": wire["ts"]}
         if kind == "message":
             event["channel_type"] = "im" if channel.direct else "channel"
-        payload = {"type": "event_callback", "team_id": TEAM, "api_app_id": APP, "event": event}
+        payload = {"type": "event_callback", "team_id": self.team, "api_app_id": APP, "event": event}
         payload |= {"event_id": f"Ev{uuid.uuid4().hex[:12].upper()}", "event_time": int(time.time())}
-        payload["authorizations"] = [{"team_id": TEAM, "user_id": BOT_USER, "is_bot": True, "enterprise_id": None}]
+        payload["authorizations"] = [{"team_id": self.team, "user_id": BOT_USER, "is_bot": True, "enterprise_id": None}]
         self._spawn(self._deliver(payload))
         return payload
 
@@ -384,10 +440,12 @@ class Slack(Platform):
 
     def _channel(self, key: object, *, or_user: bool = False) -> Channel:
         found = self._channels.get(str(key))
-        if not found and or_user:
+        if not found and or_user and key in self._users:
             found = next((c for c in self._channels.values() if c.direct and c.user == key), None)
+            found = found or self._open(str(key)[1:], str(key)[1:], False)
         if not found:
             raise Refused("channel_not_found", repr(key))
+        need(found.chat not in self.not_member, "not_in_channel")
         return found
 
     def _root(self, channel: Channel, ts: object, error: str = "invalid_thread_ts") -> Message:
@@ -402,7 +460,7 @@ class Slack(Platform):
         return channel, channel.messages[args["ts"]]
 
     def _store(self, channel: Channel, wire: Json, thread_ts: object) -> Message:
-        wire |= {"type": "message", "ts": self._ts(), "team": TEAM}
+        wire |= {"type": "message", "ts": self._ts(), "team": self.team}
         if thread_ts:
             root = self._root(channel, thread_ts).wire
             root |= {"thread_ts": root["ts"], "reply_count": root.get("reply_count", 0) + 1, "latest_reply": wire["ts"]}
@@ -455,11 +513,21 @@ class Slack(Platform):
         return message
 
     def _change(self, channel: Channel, message: Message, content: Json) -> Json:
-        previous, message.wire = message.wire, message.wire | content
+        self._replace(channel, message, content)
         self._paint(channel, message)
-        event = {"subtype": "message_changed", "hidden": True, "ts": self._ts()}
-        self._emit(channel, event | {"message": message.wire, "previous_message": previous})
         return self._receipt(channel, message) | {"text": message.wire["text"]}
+
+    async def _revise(self, event_id: str, content: Json) -> str:
+        channel = self._channels[self._said[event_id][0]["event"]["channel"]]
+        payload = self._replace(channel, channel.messages[self.ts_of(event_id)], content)
+        self._said[payload["event_id"]] = [payload]
+        await asyncio.sleep(0)
+        return str(payload["event_id"])
+
+    def _replace(self, channel: Channel, message: Message, content: Json) -> Json:
+        previous, message.wire = message.wire, message.wire | content
+        event = {"subtype": "message_changed", "hidden": True, "ts": self._ts()}
+        return self._emit(channel, event | {"message": message.wire, "previous_message": previous})
 
     def _remove(self, channel: Channel, message: Message) -> None:
         channel.messages.pop(message.wire["ts"], None)
@@ -518,7 +586,7 @@ class Slack(Platform):
         return web.Response(text=f"OK - {len(self._bytes[key])}")
 
     async def _download(self, request: web.Request) -> web.Response:
-        if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}":
+        if request.headers.get("Authorization") != f"Bearer {self.bot_token}":
             self.violations.append("download: no bot token")
             return web.Response(text="<!DOCTYPE html><title>Sign in | Slack</title>", content_type="text/html")
         if (key := request.match_info["id"]) not in self._bytes:
@@ -548,9 +616,14 @@ class Slack(Platform):
             args: Json = {**request.query, **(body or {})}
             token = request.headers.get("Authorization", "").removeprefix("Bearer ") or form.get("token")
             need(token, "not_authed")
-            need(token in (BOT_TOKEN, APP_TOKEN), "invalid_auth")
-            need((token == APP_TOKEN) == (method == "apps.connections.open"), "not_allowed_token_type")
-            if wait := self._wait(method, args):
+            need(token in (self.bot_token, self.app_token), "invalid_auth")
+            need((token == self.app_token) == (method == "apps.connections.open"), "not_allowed_token_type")
+            failure = self.fail[method].pop(0) if self.fail[method] else None
+            if isinstance(failure, str):
+                return web.json_response({"ok": False, "error": failure})
+            if failure not in (None, 429):
+                return web.Response(status=failure, text="upstream error")
+            if wait := 1 if failure else self._wait(method, args):
                 self.throttled.append(method)
                 limited = {"ok": False, "error": "ratelimited"}
                 return web.json_response(limited, status=429, headers={"Retry-After": str(wait)})
@@ -563,18 +636,21 @@ class Slack(Platform):
         if method in self.lose_response and request.transport:
             self.lose_response.remove(method)
             request.transport.abort()
-        return web.json_response(result)
+        scopes = {} if self.scopes is None else {"X-OAuth-Scopes": ",".join(self.scopes)}
+        return web.json_response(result, headers=scopes)
 
     def _call(self, method: str, args: Json) -> Json:
         match method:
             case "auth.test":
                 who = {"user": "hubbub", "user_id": BOT_USER, "bot_id": BOT, "is_enterprise_install": False}
-                return {"url": f"{self.base}/", "team": "Sim", "team_id": TEAM} | who
+                return {"url": f"{self.base}/", "team": "Sim", "team_id": self.team} | who
             case "apps.connections.open":
                 self._tickets.add(ticket := uuid.uuid4().hex)
                 return {"url": f"ws{self.base[4:]}/link?ticket={ticket}&app_id={APP}"}
             case "chat.postMessage":
                 channel = self._channel(args.get("channel"), or_user=True)
+                if flag(args.get("unfurl_links", True)) or flag(args.get("unfurl_media", True)):
+                    self.unfurls += re.findall(r"https?://[\w./-]+", json.dumps(args))
                 return self._receipt(channel, self._post(channel, self._content(args), args.get("thread_ts")))
             case "chat.postEphemeral":
                 need(args.get("user") in self._users, "user_not_in_channel")
@@ -629,11 +705,13 @@ class Slack(Platform):
             case "conversations.list" | "users.conversations":
                 types = args.get("types", "public_channel").split(",")
                 found = [c for c in self._channels.values() if ("im" if c.direct else "public_channel") in types]
+                found = [c for c in found if c.chat not in self.not_member]
                 return {"channels": [self._describe(c) for c in found], "response_metadata": {"next_cursor": ""}}
             case "users.info":
                 need(args.get("user") in self._users, "user_not_found")
                 name = f"user{args['user'][1:]}"
-                user = {"id": args["user"], "team_id": TEAM, "name": name, "real_name": name}
+                user = {"id": args["user"], "team_id": self.team, "name": name, "real_name": name}
+                user |= {"locale": "en-US"} if flag(args.get("include_locale")) else {}
                 return {"user": user | {"is_bot": args["user"] == BOT_USER, "profile": {"display_name": name}}}
             case "bots.info":
                 return {"bot": {"id": BOT, "app_id": APP, "user_id": BOT_USER, "name": "hubbub"}}
