@@ -21,6 +21,10 @@ class Rejected(ChannelError):
     """This request will never work."""
 
 
+class Unreachable(Rejected):
+    """The bot is blocked or removed, or the chat is gone: not even a notice would arrive."""
+
+
 class BadMarkup(Rejected):
     """The formatting was refused; bare text may work."""
 

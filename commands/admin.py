@@ -1,0 +1,106 @@
+"""Commands for admins: letting people in, and finding out what happened."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from commands.registry import Context, Reply, command
+from commands.voice import later, literal
+from storage import accounts, conversations, inbox, outbox, pairings, people, turns
+from storage.pairings import Request
+
+MOST_LISTED = 20
+_PRIVATE = later("Ask me that in a private chat.")
+
+
+@command("pair", later("[code [admin] | deny code]"), admin=True)
+async def pair(ctx: Context, text: str) -> str | Reply:
+    """List who is asking to be let in, or answer them"""
+    say, requests = ctx.voice.say, await ctx.db.read(pairings.pending, ctx.scope)
+    if not text:
+        return say(_PRIVATE) if ctx.conversation.group else await _list_requests(ctx, requests)
+    words = text.upper().split()
+    code = "".join(word for word in words if word not in ("DENY", "ADMIN")).replace("-", "")
+    if not (request := next((each for each in requests if each.code.replace("-", "") == code), None)):
+        return Reply(say("No request has that code. {p}pair lists them."), failed=True)
+    name = request.name or request.user_id
+    if "DENY" in words:
+        await ctx.db.write(pairings.close, request.account_id, request.user_id)
+        return say("{name} was not let in.", name=name)
+
+    def let_in(db: Connection) -> None:
+        account = accounts.get(db, request.account_id)
+        people.pair(db, account, request.user_id, request.name, "admin" if "ADMIN" in words else "member")
+        pairings.close(db, request.account_id, request.user_id)
+
+    welcome = later("You have been let in. Please send your message again.")
+    await ctx.hub.tell(request.conversation_id, request.locale, welcome, let_in)
+    return say("{name} is now an admin.", name=name) if "ADMIN" in words else say("{name} is now a member.", name=name)
+
+
+async def _list_requests(ctx: Context, requests: list[Request]) -> str:
+    if not requests:
+        return ctx.voice.say("Nobody is waiting to be let in.")
+    lines = [ctx.voice.say("Waiting to be let in: {count}. Approve with {p}pair and the code.", count=len(requests)), ""]
+    for request in requests[:MOST_LISTED]:
+        channel = (await ctx.db.read(accounts.get, request.account_id)).name
+        lines.append(f"- `{request.code}` {literal(request.name)} ({literal(channel)} {literal(request.user_id)})")
+    return "\n".join(lines)
+
+
+@command("unpair", later("[number]"), admin=True)
+async def unpair(ctx: Context, text: str) -> str | Reply:
+    """List the paired people, or take one's access away"""
+    say = ctx.voice.say
+    others = [known for known in await ctx.db.read(people.paired, ctx.scope) if known.realm != accounts.TERMINAL]
+    if chosen := next((known.person for known in others if str(known.person.id) == text.lstrip("#")), None):
+        await ctx.db.write(people.unpair, chosen.id)
+        return say("{name} is no longer paired. The allowed_users setting still applies.", name=chosen.name or text)
+    if ctx.conversation.group:
+        return say(_PRIVATE)
+    lines = [
+        f"- \\#{known.person.id} {literal(known.person.name)} ({literal(known.realm)} {literal(known.user_id)}, "
+        f"{known.person.role})"
+        for known in others
+    ]
+    hint = say("Remove someone with {p}unpair and their number.") if lines else say("Nobody is paired.")
+    return Reply("\n".join([hint, "", *lines]), failed=bool(text))
+
+
+@command("trace", later("reference"), admin=True)
+async def trace(ctx: Context, text: str) -> str | Reply:
+    """Show what happened to a message"""
+    say, read = ctx.voice.say, ctx.db.read
+    if ctx.conversation.group:
+        return say(_PRIVATE)
+    message = await read(inbox.by_trace, text.strip("`. ").lower()) if text.isprintable() else None
+    account = message and (await read(conversations.get, message.conversation_id)).account
+    if not message or not account or ctx.scope not in (None, account.workspace_id):
+        return Reply(say("No message has that reference. Send {p}trace and the one in the notice."), failed=True)
+    when = datetime.fromtimestamp(message.received_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    lines = [say("Received on {channel} at {when}: {state}", channel=account.name, when=when, state=message.state)]
+    opener = message.id
+    if message.turn_id:
+        turn = await read(turns.report, message.turn_id)
+        opener = turn.inbox_id
+        summary = say("Turn: {state}, {model}, {input_tokens} tokens in, {output_tokens} out", **turn._asdict())
+        lines.append(f"{summary} {literal(turn.error)}")
+    for letter in await read(outbox.replies_to, opener):
+        seconds = f"{(letter.finished_at or letter.created_at) - message.received_at:.2f}"
+        line = say("Reply after {seconds} s: {state}", seconds=seconds, state=letter.state)
+        lines.append(f"{line} {say('(may have been sent twice)') * letter.maybe_doubled} {literal(letter.error)}")
+    return "\n".join(f"- {' '.join(line.split())}" for line in lines)
+
+
+async def service_status(ctx: Context) -> list[str]:
+    """The lines that only admins see in /status."""
+    lines = [
+        f"{literal(channel.name)}: {channel.state} {literal(channel.reason)}".rstrip()
+        for channel in ctx.hub.channel_statuses()
+        if ctx.scope in (None, channel.workspace_id) or channel.workspace_id is None
+    ]
+    if dead := await ctx.db.read(outbox.count_dead, ctx.scope):
+        lines.append(ctx.voice.say("Messages that could not be delivered: {count}. The newest:", count=dead))
+        for channel, chat, reason, reference in await ctx.db.read(outbox.newest_dead, ctx.scope, 5):
+            lines.append(f"- {literal(channel)} {literal(chat)}: {literal(reason)} {reference or ''}")
+    return lines

@@ -1,0 +1,22 @@
+"""Runs a recognised command."""
+
+from difflib import get_close_matches
+
+from commands import admin, general  # noqa: F401 - importing them declares their commands
+from commands.registry import COMMANDS, Context, Invocation, Reply
+
+
+async def run(ctx: Context, invocation: Invocation) -> Reply | None:
+    say, command = ctx.voice.say, invocation.command
+    if not command:
+        if near := get_close_matches(invocation.name, COMMANDS, n=1):
+            text = say("There is no {p}{name}. Did you mean {p}{near}?", name=invocation.name, near=near[0])
+        else:
+            text = say("There is no {p}{name}. {p}help lists the commands.", name=invocation.name)
+        return Reply(text, failed=True)
+    if command.admin and ctx.person.role != "admin":
+        return Reply(say("Only an admin can use {p}{name}.", name=command.name), failed=True)
+    if invocation.text and not (command.arguments or command.ignores_text):
+        return Reply(say("Nothing was done: send {p}{name} by itself.", name=command.name), failed=True)
+    reply = await command.run(ctx, invocation.text)
+    return Reply(reply) if isinstance(reply, str) else reply

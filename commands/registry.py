@@ -1,0 +1,124 @@
+"""How a command is declared, recognised and given what it needs."""
+
+import re
+import unicodedata
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sqlalchemy import Connection
+
+from commands.voice import Voice
+from storage.conversations import Conversation
+from storage.database import Database
+from storage.people import Person
+
+
+class ChannelStatus(NamedTuple):
+    name: str
+    state: str
+    reason: str
+    workspace_id: int | None
+
+
+class Controls(Protocol):
+    """What commands need from the service."""
+
+    def model_names(self) -> Sequence[str]: ...
+
+    def channel_statuses(self) -> Sequence[ChannelStatus]: ...
+
+    async def stop(self, ctx: "Context") -> "Stopped": ...
+
+    async def tell(
+        self, conversation_id: int, locale: str, message: str, along_with: Callable[[Connection], object]
+    ) -> None:
+        """Translate a message and queue it, in one commit with the change that it reports."""
+
+
+class Stopped(NamedTuple):
+    turn: bool  # its own notice is queued
+    waiting: int
+    refused: bool  # someone else's turn is running
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    db: Database
+    hub: Controls
+    conversation: Conversation
+    person: Person
+    voice: Voice
+    inbox_id: int
+    owner: bool  # at the server's own terminal
+
+    @property
+    def scope(self) -> int | None:
+        """The workspace that an admin may see; the owner sees all."""
+        return None if self.owner else self.conversation.account.workspace_id
+
+
+class Reply(NamedTuple):
+    text: str
+    buttons: Sequence[tuple[str, str]] = ()  # label and command
+    failed: bool = False
+
+
+Handler = Callable[[Context, str], Awaitable[str | Reply | None]]
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    run: Handler
+    arguments: str
+    waits: Callable[[str], bool]
+    admin: bool
+    listed: bool
+    ignores_text: bool
+
+    @property
+    def summary(self) -> str:
+        return self.run.__doc__ or ""
+
+
+COMMANDS: dict[str, Command] = {}
+_SPELLING = re.compile(r"\s*([/!／！])([^\W\d_][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
+
+
+def command(
+    name: str,
+    arguments: str = "",
+    *,
+    waits: Callable[[str], bool] = lambda _: False,
+    admin: bool = False,
+    listed: bool = True,
+    ignores_text: bool = False,
+) -> Callable[[Handler], Handler]:
+    """Declare a command, with its docstring as help. After a crash it may run again, so that must be harmless.
+
+    `waits` says, given the arguments, whether it takes its place in the queue or runs at once.
+    """
+
+    def register(run: Handler) -> Handler:
+        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text)
+        return run
+
+    return register
+
+
+class Invocation(NamedTuple):
+    name: str
+    text: str
+
+    @property
+    def command(self) -> Command | None:
+        return COMMANDS.get(self.name)
+
+
+def recognise(text: str) -> Invocation | None:
+    """A known command, or a lone `/word` that was surely meant as one. "/tmp is full" is neither."""
+    if not (match := _SPELLING.fullmatch(text)):
+        return None
+    found = Invocation(unicodedata.normalize("NFKC", match[2]).lower(), (match[3] or "").strip())
+    return found if found.command or (match[1] in "/／" and not found.text) else None

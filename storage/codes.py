@@ -1,0 +1,35 @@
+"""Single-use codes that grant something to whoever sends them. Only their digests are stored."""
+
+import hashlib
+import re
+import secrets
+import time
+
+from sqlalchemy import Connection, delete, insert
+
+from storage.tables import codes
+
+ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # no look-alikes
+SECRET = re.compile(r"\b[A-Z2-9]{4}-[A-Z2-9]{4}-[A-Z2-9]{4}\b", re.IGNORECASE | re.ASCII)
+
+
+def random_code(groups: int) -> str:
+    return "-".join("".join(secrets.choice(ALPHABET) for _ in range(4)) for _ in range(groups))
+
+
+def _digest(code: str) -> str:
+    return hashlib.sha256(code.upper().encode()).hexdigest()
+
+
+def issue(db: Connection, purpose: str, seconds: float) -> str:
+    """A new code, which replaces any earlier one for that purpose."""
+    code = random_code(3)
+    db.execute(delete(codes).where((codes.c.purpose == purpose) | (codes.c.expires_at < time.time())))
+    db.execute(insert(codes).values(digest=_digest(code), purpose=purpose, expires_at=time.time() + seconds))
+    return code
+
+
+def redeem(db: Connection, code: str) -> str | None:
+    """Use the code up, and return its purpose."""
+    valid = (codes.c.digest == _digest(code), codes.c.expires_at > time.time())
+    return db.scalar(delete(codes).where(*valid).returning(codes.c.purpose))

@@ -1,0 +1,56 @@
+"""Runs query functions, which take a connection first, without holding up the event loop."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import orjson
+from sqlalchemy import Connection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class StorageError(Exception):
+    """The database cannot be opened; the message says why."""
+
+
+class Unavailable(Exception):
+    """The database is down or full. The same call may work later."""
+
+
+def _to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+
+
+ENGINE_OPTIONS: dict[str, Any] = {
+    "json_serializer": _to_json,
+    "json_deserializer": orjson.loads,
+    "hide_parameters": True,  # errors are logged, and parameters hold what people wrote
+}
+
+
+class Database(ABC):
+    @abstractmethod
+    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """See what is committed."""
+
+    @abstractmethod
+    async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """All or nothing, and on disk when it returns. If the caller is cancelled it may still commit."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+async def open_database(url: str | None, sqlite_file: Path) -> Database:
+    """Connect and migrate."""
+    if url:
+        from storage.postgres import Postgres
+
+        return await Postgres.open(url)
+    from storage.sqlite import Sqlite
+
+    return Sqlite(sqlite_file)

@@ -1,0 +1,133 @@
+"""The outbox: everything that Hubbub has written and must deliver, in order for each chat."""
+
+import secrets
+import time
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, text, update
+
+from storage.conversations import Conversation
+from storage.tables import UNSENT, accounts, conversations, inbox, outbox
+
+
+class Letter(NamedTuple):
+    id: int
+    conversation_id: int
+    inbox_id: int | None
+    key: str
+    state: str
+    body: dict[str, Any]
+    parts: int
+    parts_sent: int
+    failures: int
+    failing_since: float | None
+    created_at: float
+    topic: str
+    audience: str
+    route: str
+
+
+class OpenPreview(NamedTuple):
+    id: int
+    key: str
+    message_id: str  # empty while it is unknown whether the message was made
+    created_at: float
+
+
+_C = outbox.c
+_DEAD = text("outbox.state = 'dead'")
+_IN_CHAT = (UNSENT, _C.account_id == bindparam("account"), _C.chat == bindparam("place"))
+_HEAD = (
+    select(*(_C[name] if name in _C else conversations.c[name] for name in Letter._fields))
+    .join_from(outbox, conversations)
+    .where(*_IN_CHAT)
+    .order_by(_C.id)
+    .limit(1)
+)
+_ADD = insert(outbox).returning(_C.id)
+_CHANGE = update(outbox).where(_C.id == bindparam("row"))
+_UNPARK = update(outbox).where(*_IN_CHAT, _C.state == "parked").values(state="pending")
+_PREVIEW = select(*(_C[name] for name in OpenPreview._fields)).where(
+    _C.inbox_id == bindparam("opener"), _C.state == "preview"
+)
+
+
+def add(
+    db: Connection, to: Conversation, inbox_id: int | None, body: dict[str, Any], state: str = "pending", key: str = ""
+) -> int:
+    where = {"account_id": to.account.id, "chat": to.chat, "conversation_id": to.id, "inbox_id": inbox_id}
+    what = {"key": key or new_key(), "state": state, "body": body, "created_at": time.time()}
+    return int(db.execute(_ADD, {**where, **what}).scalar_one())
+
+
+def new_key() -> str:
+    """28 hex digits, which a part's number fills up to 32."""
+    return secrets.token_hex(14)
+
+
+def head(db: Connection, account_id: int, chat: str) -> Letter | None:
+    row = db.execute(_HEAD, {"account": account_id, "place": chat}).first()
+    return Letter(*row) if row else None
+
+
+def unsent_chats(db: Connection, account_id: int) -> list[str]:
+    return list(db.scalars(select(_C.chat).where(UNSENT, _C.account_id == account_id).distinct()))
+
+
+def claim(db: Connection, row_id: int, parts: int, parts_sent: int, *, maybe_doubled: bool) -> None:
+    """Note that the next part is leaving. Found in this state later, its outcome is unknown."""
+    doubt = {"maybe_doubled": True} if maybe_doubled else {}
+    db.execute(_CHANGE, {"row": row_id, "state": "sending", "parts": parts, "parts_sent": parts_sent, **doubt})
+
+
+def part_sent(db: Connection, row_id: int, parts_sent: int, message_id: str, *, last: bool) -> None:
+    state = {"state": "sent", "finished_at": time.time()} if last else {"state": "pending"}
+    progress = {"parts_sent": parts_sent, "message_id": message_id, "failures": 0, "failing_since": None}
+    db.execute(_CHANGE, {"row": row_id, **state, **progress})
+
+
+def failed(db: Connection, letter: Letter, error: str, state: str | None) -> None:
+    """Record a failed attempt. With no `state` it keeps the one that it has."""
+    now = time.time()
+    change = {
+        "error": error,
+        "failures": letter.failures + 1,
+        "failing_since": None if state == "parked" else letter.failing_since or now,
+        "finished_at": now if state == "dead" else None,
+    }
+    db.execute(_CHANGE, {"row": letter.id, **change, **({"state": state} if state else {})})
+
+
+def unpark(db: Connection, account_id: int, chat: str) -> bool:
+    return bool(db.execute(_UNPARK, {"account": account_id, "place": chat}).rowcount)
+
+
+def open_preview(db: Connection, inbox_id: int | None) -> OpenPreview | None:
+    row = db.execute(_PREVIEW, {"opener": inbox_id}).first()
+    return OpenPreview(*row) if row else None
+
+
+def preview_shown(db: Connection, row_id: int, handle: str) -> None:
+    db.execute(_CHANGE, {"row": row_id, "message_id": handle})
+
+
+def drop_preview(db: Connection, row_id: int) -> None:
+    db.execute(delete(outbox).where(_C.id == row_id))
+
+
+def count_dead(db: Connection, workspace_id: int | None) -> int:
+    query = select(func.count()).select_from(outbox.join(accounts)).where(_DEAD)
+    return db.execute(query.where(accounts.c.workspace_id == workspace_id) if workspace_id else query).scalar_one()
+
+
+def newest_dead(db: Connection, workspace_id: int | None, most: int) -> list[Row[*tuple[Any, ...]]]:
+    """(channel, chat, reason, trace) of dead letters in one workspace, or in all."""
+    rows = outbox.join(accounts).outerjoin(inbox, inbox.c.id == _C.inbox_id)
+    query = select(accounts.c.name, _C.chat, _C.error, inbox.c.trace).select_from(rows).where(_DEAD)
+    if workspace_id:
+        query = query.where(accounts.c.workspace_id == workspace_id)
+    return list(db.execute(query.order_by(_C.id.desc()).limit(most)))
+
+
+def replies_to(db: Connection, inbox_id: int) -> list[Row[*tuple[Any, ...]]]:
+    return list(db.execute(select(outbox).where(_C.inbox_id == inbox_id, _C.state != "preview").order_by(_C.id)))

@@ -1,0 +1,84 @@
+"""People, their roles and their identities on platforms."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, bindparam, exists, insert, select, update
+
+from storage.accounts import TERMINAL, Account
+from storage.tables import identities, people
+
+Role = Literal["admin", "member", "guest"]
+
+
+class Person(NamedTuple):
+    id: int
+    name: str
+    role: Role
+    language: str
+
+
+class Known(NamedTuple):
+    """One identity, and whose it is."""
+
+    person: Person
+    paired: bool
+    realm: str
+    user_id: str
+    workspace_id: int
+
+
+_COLUMNS = [people.c[name] for name in Person._fields]
+_KNOWN = select(*_COLUMNS, *(identities.c[name] for name in Known._fields[1:])).join_from(identities, people)
+_FIND = _KNOWN.where(*(identities.c[name] == bindparam(name) for name in ("workspace_id", "realm", "user_id")))
+_GET = select(*_COLUMNS).where(people.c.id == bindparam("person"))
+
+
+def _key(account: Account, user_id: str) -> dict[str, object]:
+    return {"workspace_id": account.workspace_id, "realm": account.realm, "user_id": user_id}
+
+
+def get(db: Connection, person_id: int) -> Person:
+    return Person(*db.execute(_GET, {"person": person_id}).one())
+
+
+def find(db: Connection, account: Account, user_id: str) -> Known | None:
+    row = db.execute(_FIND, _key(account, user_id)).first()
+    return Known(Person(*row[:4]), *row[4:]) if row else None
+
+
+def paired(db: Connection, workspace_id: int | None) -> list[Known]:
+    """Paired identities in one workspace, or in all."""
+    query = _KNOWN.where(identities.c.paired).order_by(people.c.id)
+    if workspace_id:
+        query = query.where(identities.c.workspace_id == workspace_id)
+    return [Known(Person(*row[:4]), *row[4:]) for row in db.execute(query)]
+
+
+def add(db: Connection, account: Account, user_id: str, name: str) -> Person:
+    """A member who is not paired."""
+    values = {"workspace_id": account.workspace_id, "name": name, "role": "member"}
+    person = Person(*db.execute(insert(people).returning(*_COLUMNS), values).one())
+    db.execute(insert(identities), {**_key(account, user_id), "person_id": person.id, "paired": False})
+    return person
+
+
+def pair(db: Connection, account: Account, user_id: str, name: str, role: Role) -> Person:
+    known = find(db, account, user_id)
+    person = known.person if known else add(db, account, user_id, name)
+    db.execute(update(identities).filter_by(**_key(account, user_id)).values(paired=True))
+    db.execute(update(people).where(people.c.id == person.id).values(role=role))
+    return person._replace(role=role)
+
+
+def unpair(db: Connection, person_id: int) -> None:
+    db.execute(update(identities).where(identities.c.person_id == person_id).values(paired=False))
+    db.execute(update(people).where(people.c.id == person_id).values(role="member"))
+
+
+def has_chat_admin(db: Connection) -> bool:
+    admin = (people.c.role == "admin", identities.c.person_id == people.c.id, identities.c.realm != TERMINAL)
+    return bool(db.scalar(select(exists().where(*admin))))
+
+
+def set_language(db: Connection, person_id: int, language: str) -> None:
+    db.execute(update(people).where(people.c.id == person_id).values(language=language))

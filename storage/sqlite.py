@@ -1,0 +1,97 @@
+"""SQLite with group commit.
+
+Statements take microseconds, less than a hop to a thread, so they run on the event loop. The commit
+waits for the disk, so it runs in a thread, and the writes that arrive meanwhile share the next one.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate
+
+from sqlalchemy import URL, Connection, NullPool, create_engine
+from sqlalchemy.exc import DatabaseError, OperationalError
+
+from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T, Unavailable
+from storage.migrate import migrate
+
+Job = tuple[Callable[[], Any], asyncio.Future[Any]]
+BATCH = 64  # bounds how long one batch holds the loop
+FAILURES = (OperationalError, sqlite3.OperationalError)
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",  # we say where transactions begin
+            connect_args={"check_same_thread": False, "timeout": 0.1},
+            **ENGINE_OPTIONS,
+        )
+        try:
+            self._writer, self._reader = engine.connect(), engine.connect()
+            self._driver: Any = self._writer.connection.driver_connection
+            self._driver.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; BEGIN")
+            migrate(self._writer)
+            self._driver.executescript("COMMIT; PRAGMA foreign_keys=ON")
+        except (DatabaseError, sqlite3.DatabaseError) as error:
+            raise StorageError(f"{path} cannot be opened: {getattr(error, 'orig', error)}") from error
+        self._jobs: list[Job] = []
+        self._flushing: asyncio.Task[None] | None = None
+        self._disk = ThreadPoolExecutor(1, "commit")
+
+    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return query(self._reader, *args, **kwargs)
+        except FAILURES as error:
+            raise Unavailable(str(error)) from error
+
+    async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.append((lambda: query(self._writer, *args, **kwargs), result))
+        self._flushing = self._flushing or asyncio.create_task(self._flush())
+        return await result
+
+    async def close(self) -> None:
+        if self._flushing:
+            await self._flushing
+        self._disk.shutdown()
+        self._reader.close()
+        self._writer.close()
+
+    async def _flush(self) -> None:
+        try:
+            while self._jobs:
+                batch, self._jobs = self._jobs[:BATCH], self._jobs[BATCH:]
+                await self._commit([job for job in batch if not job[1].cancelled()])
+        finally:
+            self._flushing = None
+
+    async def _commit(self, batch: list[Job]) -> None:
+        try:
+            self._driver.execute("BEGIN IMMEDIATE")
+            outcomes = [self._apply(query) for query, _ in batch]
+            await asyncio.get_running_loop().run_in_executor(self._disk, self._driver.commit)
+        except sqlite3.Error as error:
+            self._driver.rollback()
+            outcomes = [Unavailable(str(error)) for _ in batch]
+        for (_, result), outcome in zip(batch, outcomes, strict=True):
+            if not result.cancelled():
+                (result.set_exception if isinstance(outcome, Exception) else result.set_result)(outcome)
+
+    def _apply(self, query: Callable[[], Any]) -> Any:
+        """The query's result, or its exception. A failed query undoes only itself."""
+        self._driver.execute("SAVEPOINT job")
+        try:
+            outcome = query()
+        except OperationalError as error:
+            raise sqlite3.OperationalError(str(error.orig)) from error  # a full disk ends the whole transaction
+        except Exception as error:  # noqa: BLE001 - raised again in the caller's task
+            self._driver.execute("ROLLBACK TO job")
+            outcome = error
+        self._driver.execute("RELEASE job")
+        return outcome

@@ -1,0 +1,92 @@
+"""Turns, and the append-only transcript that they write."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
+
+from storage.tables import RUNNING, threads, transcript, turns
+
+
+class Turn(NamedTuple):
+    id: int
+    thread_id: int
+    person_id: int
+    inbox_id: int
+    attempts: int
+
+
+class Totals(NamedTuple):
+    turns: int
+    input_tokens: int
+    output_tokens: int
+
+
+_C = turns.c
+_COLUMNS = [_C[name] for name in Turn._fields]
+_RUNNING = select(*_COLUMNS).where(RUNNING, _C.conversation_id == bindparam("conversation"))
+_ADD = insert(turns).returning(*_COLUMNS)
+_CHANGE = update(turns).where(_C.id == bindparam("turn"))
+_SPEND = _CHANGE.values(
+    input_tokens=_C.input_tokens + bindparam("read"),
+    output_tokens=_C.output_tokens + bindparam("written"),
+    cached_tokens=_C.cached_tokens + bindparam("cached"),
+)
+_APPEND = insert(transcript)
+_WINDOW = select(threads.c.window_start).where(threads.c.id == bindparam("thread"))
+_ENTRIES = (
+    select(transcript.c.id, transcript.c.turn_id, transcript.c.role, transcript.c.body)
+    .where(transcript.c.thread_id == bindparam("thread"), transcript.c.id > bindparam("after"))
+    .order_by(transcript.c.id)
+)
+
+
+def running(db: Connection, conversation_id: int) -> Turn | None:
+    row = db.execute(_RUNNING, {"conversation": conversation_id}).first()
+    return Turn(*row) if row else None
+
+
+def running_conversations(db: Connection) -> list[int]:
+    return list(db.scalars(select(_C.conversation_id).where(RUNNING)))
+
+
+def start(db: Connection, conversation_id: int, thread_id: int, person_id: int | None, inbox_id: int) -> Turn:
+    values = {"conversation_id": conversation_id, "thread_id": thread_id, "person_id": person_id, "inbox_id": inbox_id}
+    return Turn(*db.execute(_ADD, values | {"state": "running", "attempts": 1, "started_at": time.time()}).one())
+
+
+def set_attempts(db: Connection, turn_id: int, attempts: int) -> None:
+    db.execute(_CHANGE, {"turn": turn_id, "attempts": attempts})
+
+
+def spend(db: Connection, turn_id: int, model: str, read: int, written: int, cached: int) -> None:
+    db.execute(_SPEND, {"turn": turn_id, "model": model, "read": read, "written": written, "cached": cached})
+
+
+def finish(db: Connection, turn_id: int, ending: str, error: str = "") -> None:
+    db.execute(_CHANGE, {"turn": turn_id, "state": ending, "error": error, "finished_at": time.time()})
+
+
+def report(db: Connection, turn_id: int) -> Row[*tuple[Any, ...]]:
+    return db.execute(select(turns).where(_C.id == turn_id)).one()
+
+
+def totals(db: Connection, thread_id: int | None) -> Totals:
+    sums = (func.count(), func.sum(_C.input_tokens), func.sum(_C.output_tokens))
+    return Totals(*(int(value or 0) for value in db.execute(select(*sums).where(_C.thread_id == thread_id)).one()))
+
+
+def append(db: Connection, turn: Turn, entries: Iterable[tuple[str, dict[str, Any]]]) -> None:
+    if rows := [{"thread_id": turn.thread_id, "turn_id": turn.id, "role": r, "body": body} for r, body in entries]:
+        db.execute(_APPEND, rows)
+
+
+def entries(db: Connection, thread_id: int, after: int) -> list[Row[*tuple[Any, ...]]]:
+    """(id, turn id, role, body) past `after`, and inside the thread's window."""
+    start = db.execute(_WINDOW, {"thread": thread_id}).scalar_one()
+    return list(db.execute(_ENTRIES, {"thread": thread_id, "after": max(after, start - 1)}))
+
+
+def move_window(db: Connection, thread_id: int, first_id: int) -> None:
+    db.execute(update(threads).where(threads.c.id == thread_id).values(window_start=first_id))
