@@ -1,0 +1,87 @@
+"""A thread's window of the transcript, kept converted so that a step costs the same in a long thread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+from langchain_core.messages import AIMessage, BaseMessage
+
+from agent.contract import Stored, Turn
+from agent.messages import to_messages, tokens_in
+from agent.prompt import UNANSWERED
+
+CACHED_TOKENS = 4_000_000  # over all threads; about 30 MB
+_TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
+
+
+@dataclass(slots=True)
+class Exchange:
+    """The rows of one turn."""
+
+    turn_id: int
+    rows: list[Stored] = field(default_factory=list)
+    tokens: int = 0
+    call_ids: set[str] = field(default_factory=set)
+    _converted: tuple[str, list[BaseMessage]] | None = None
+
+    @property
+    def answered(self) -> bool:
+        return self.rows[-1].role == "assistant" and "calls" not in self.rows[-1].body
+
+    def add(self, row: Stored) -> None:
+        self.rows.append(row)
+        self.tokens += tokens_in(row)
+        self.call_ids.update(call["id"] for call in row.body.get("calls", ()))
+        self._converted = None
+
+    def messages(self, origin: str) -> list[BaseMessage]:
+        """The turn as later turns see it."""
+        if self._converted is None or self._converted[0] != origin:
+            closing = [] if self.answered else [AIMessage(UNANSWERED)]
+            self._converted = origin, [*to_messages(self.rows, origin), *closing]
+        return self._converted[1]
+
+
+class History:
+    """Holds only what was read back from the transcript, so a write that was cancelled cannot mislead it."""
+
+    def __init__(self) -> None:
+        self.exchanges: list[Exchange] = []
+        self.last_id = 0
+
+    def add(self, rows: Sequence[Stored]) -> None:
+        for row in rows:
+            if row.id <= self.last_id:
+                continue
+            self.last_id = row.id
+            if row.role == "void":
+                void = {row.turn_id, *row.body.get("also", ())}
+                self.exchanges = [exchange for exchange in self.exchanges if exchange.turn_id not in void]
+                continue
+            if not self.exchanges or self.exchanges[-1].turn_id != row.turn_id:
+                self.exchanges.append(Exchange(row.turn_id))
+            self.exchanges[-1].add(row)
+
+    def split(self, turn_id: int) -> tuple[list[Exchange], list[Stored]]:
+        """The earlier turns, and the rows of this one."""
+        if self.exchanges and self.exchanges[-1].turn_id == turn_id:
+            return self.exchanges[:-1], self.exchanges[-1].rows
+        return self.exchanges, []
+
+    def has_call(self, call_id: str) -> bool:
+        return any(call_id in exchange.call_ids for exchange in self.exchanges)
+
+    def weight(self) -> int:
+        tokens = sum(exchange.tokens for exchange in self.exchanges)
+        return min(CACHED_TOKENS, tokens + _TURN_WEIGHT * (len(self.exchanges) + 1))
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._threads: LRUCache[int, History] = LRUCache(CACHED_TOKENS, History.weight)
+
+    def of(self, turn: Turn) -> History:
+        return self._threads.get(turn.thread_id) or History()
+
+    def keep(self, turn: Turn, history: History) -> None:
+        self._threads[turn.thread_id] = history

@@ -1,0 +1,67 @@
+"""What a provider's failure means for the turn."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+from langchain_core.exceptions import ContextOverflowError
+
+from agent.contract import Ending
+
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) (is )?too long|max_model_len"
+    r"|maximum model length|token limit|range of input length|exceeds the maximum number of tokens",
+    re.IGNORECASE,
+)
+_BAD_ACCOUNT = re.compile(
+    r"insufficient_quota|credit balance|api key not valid|invalid_api_key|model_not_found|model not exist"
+    r"|invalid model|not a valid model",
+    re.IGNORECASE,
+)
+_NO_IMAGES = re.compile(r"image input|support images?", re.IGNORECASE)
+
+
+class ModelError(Exception):
+    def __init__(self, ending: Ending, detail: str, retry_after: float = 0) -> None:
+        super().__init__(detail)
+        self.ending = ending
+        self.retry_after = retry_after
+
+
+def from_response(status: int, message: str, headers: Mapping[str, str]) -> ModelError:
+    """Servers agree on little but the words, so those count first. An error inside a stream has status 200."""
+    ending: Ending
+    if status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
+        ending = "bad_key"
+    elif status == 413 or (status != 429 and _TOO_LONG.search(message)):
+        ending = "too_long"
+    elif status in (400, 415, 422, 451) or _NO_IMAGES.search(message):
+        ending = "refused"
+    elif status in (404, 405):
+        ending = "bad_key"
+    else:
+        ending = "model_down"
+    source = "The provider reported" if status == 200 else f"HTTP {status}"
+    return ModelError(ending, f"{source}: {message}", _seconds(headers.get("retry-after", "")))
+
+
+def from_exception(error: Exception) -> ModelError:
+    if isinstance(error, ModelError):
+        return error
+    if isinstance(error, ContextOverflowError):
+        return ModelError("too_long", str(error))
+    if isinstance(error, TimeoutError):
+        return ModelError("model_down", "The model did not answer in time")
+    if isinstance(status := getattr(error, "status_code", None), int):
+        return from_response(status, str(error), getattr(getattr(error, "response", None), "headers", {}))
+    return ModelError("too_long" if _TOO_LONG.search(str(error)) else "model_down", f"{type(error).__name__}: {error}")
+
+
+def _seconds(retry_after: str) -> float:
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError):
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0

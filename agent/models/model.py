@@ -1,0 +1,146 @@
+"""Asks one model, with timeouts and retries."""
+
+import asyncio
+import hashlib
+import random
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from typing import Any, cast
+
+import structlog
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+from pydantic import SecretStr
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+
+from agent.models import thinking
+from agent.models.compatible import CompatibleChat
+from agent.models.errors import ModelError, from_exception
+from agent.models.reply import Reply, finish_reason, native_in, parse_calls, usage_in
+from agent.settings import ModelSettings
+from agent.tools.toolbox import Toolbox
+
+FIRST_WAIT = 1.0
+LONGEST_WAIT = 60.0  # a provider that asks for more is treated as down
+LONGEST_ANSWER = 3600.0
+PREVIEW_SECONDS = 0.04
+_CUT_SHORT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+_REFUSED = ("content_filter", "refusal", "safety", "sensitive")
+_BROKEN = ("error", "abort", "network_error", "insufficient_system_resource")
+
+log = structlog.get_logger()
+
+
+def _is_passing(error: BaseException) -> bool:
+    return isinstance(error, ModelError) and error.ending == "model_down" and error.retry_after <= LONGEST_WAIT
+
+
+def _wait(state: RetryCallState) -> float:
+    assert state.outcome
+    backoff = FIRST_WAIT * 2.0 ** (state.attempt_number - 1) * random.uniform(0.75, 1.25)
+    return max(min(backoff, LONGEST_WAIT), cast(ModelError, state.outcome.exception()).retry_after)
+
+
+def _secrets(fields: dict[str, Any]) -> list[str]:
+    """What a provider might repeat in an error, longest first."""
+    found = [value.get_secret_value().strip() for value in fields.values() if isinstance(value, SecretStr)]
+    for key in ("default_headers", "default_query"):
+        found += [str(value).rpartition(" ")[2] for value in (fields.get(key) or {}).values()]
+    found.append(getattr(fields.get("base_url"), "password", None) or "")
+    return sorted((secret for secret in found if len(secret) >= 6), key=len, reverse=True)
+
+
+class Model:
+    def __init__(self, settings: ModelSettings, chat: BaseChatModel) -> None:
+        self.settings = settings
+        self._chat = chat
+        self._bound: tuple[Toolbox, Runnable[LanguageModelInput, AIMessage]] | None = None
+        self._opens_thinking = settings.starts_thinking
+        self._secrets = _secrets(vars(chat.options if isinstance(chat, CompatibleChat) else chat))
+        self._request_keys: dict[str, Any] = {}
+        if any(base.__name__ == "ChatAnthropic" for base in type(chat).__mro__):
+            self._request_keys["cache_control"] = {"type": "ephemeral"}
+        self.takes_tools = settings.supports_tools and type(chat).bind_tools is not BaseChatModel.bind_tools
+
+        keys = settings.model_extra or {}
+        address = [settings.use, type(chat).__name__, *map(keys.get, ("model", "model_name", "use_responses_api"))]
+        address += [str(value) for key, value in sorted(keys.items()) if key.endswith(("_url", "_base", "_endpoint"))]
+        # Tells whose reasoning a row holds, whatever the entry is called today.
+        self.origin = hashlib.sha256(repr(address).encode()).hexdigest()[:8]
+
+        window = settings.context_window
+        longest_reply = keys.get("max_tokens") or keys.get("max_completion_tokens") or min(window // 4, 16_000)
+        self.input_tokens = window - min(int(longest_reply), window // 2)
+
+    async def ask(self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None]) -> Reply:
+        """Raises ModelError once retries are used up or pointless."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_is_passing),
+            stop=stop_after_attempt(self.settings.max_retries + 1),
+            wait=_wait,
+            before_sleep=self._log_retry,
+            reraise=True,
+        )
+        return await retrying(self._ask_once, messages, tools, show)
+
+    async def stream(
+        self, messages: Sequence[BaseMessage], tools: Toolbox | None, patience: float
+    ) -> AsyncGenerator[AIMessage, None]:
+        """One request. Whatever goes wrong in it becomes a ModelError that holds no secret."""
+        deadline = time.monotonic() + LONGEST_ANSWER
+        try:
+            chunks = self._with(tools).astream(messages, **self._request_keys)
+            async with aclosing(cast(AsyncGenerator[AIMessage, None], chunks)):
+                while True:
+                    async with asyncio.timeout(min(patience, deadline - time.monotonic())):
+                        chunk = await anext(chunks, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+        except Exception as error:  # noqa: BLE001  any class may be behind the interface
+            failure = from_exception(error)
+        detail = str(failure)
+        for secret in self._secrets:
+            detail = detail.replace(secret, "[secret]")
+        raise ModelError(failure.ending, " ".join(detail[:500].split()), failure.retry_after)
+
+    def _with(self, tools: Toolbox | None) -> Runnable[LanguageModelInput, AIMessage]:
+        if tools is None or not self.takes_tools:
+            return self._chat
+        if self._bound is None or self._bound[0] is not tools:
+            self._bound = tools, self._chat.bind_tools(tools.schemas)
+        return self._bound[1]
+
+    async def _ask_once(
+        self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None]
+    ) -> Reply:
+        chunks: list[AIMessage] = []
+        raw, shown, shown_at = "", "", 0.0
+        opened = self._opens_thinking
+        async with aclosing(self.stream(messages, tools, self.settings.timeout)) as stream:
+            async for chunk in stream:
+                chunks.append(chunk)
+                raw += chunk.content if isinstance(chunk.content, str) else chunk.text
+                is_last = getattr(chunk, "chunk_position", "last") == "last"
+                if is_last or time.monotonic() - shown_at < PREVIEW_SECONDS:
+                    continue
+                if (text := thinking.visible(raw, opened=opened, whole=False)) and text != shown:
+                    shown, shown_at = text, time.monotonic()
+                    show(text)
+
+        reason = finish_reason(chunks)
+        if reason in _REFUSED or reason in _BROKEN:
+            raise ModelError("refused" if reason in _REFUSED else "model_down", f"The answer ended with {reason}")
+        cut_short = reason in _CUT_SHORT
+        if thinking.was_opened(raw):
+            self._opens_thinking = True
+        elif thinking.CLOSE not in raw and not cut_short:  # it did not think this time, so this is the answer
+            opened, self._opens_thinking = False, self.settings.starts_thinking
+        text = thinking.visible(raw, opened=opened, whole=True)
+        return Reply(text, parse_calls(chunks), native_in(chunks), usage_in(chunks), cut_short)
+
+    def _log_retry(self, state: RetryCallState) -> None:
+        assert state.outcome
+        log.warning("model failed, trying again", model=self.settings.name, cause=str(state.outcome.exception()))
