@@ -1,6 +1,6 @@
 """Markdown is parsed once, then measured, split and rendered for each platform."""
 
-from channels.markdown.document import Block, Code, Container, Document, Prose, Rule, Span, Table
+from channels.markdown.document import Block, Code, Container, Content, Document, Prose, Rule, Span, Table
 from channels.markdown.normalise import to_markdown
 from channels.markdown.parser import parse
 from channels.markdown.splitter import split
@@ -10,6 +10,7 @@ __all__ = [
     "Block",
     "Code",
     "Container",
+    "Content",
     "Document",
     "Prose",
     "Rule",

@@ -1,0 +1,167 @@
+"""Calls to the Bot API, and what each failure means."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
+from telegram import Bot
+from telegram.error import TelegramError
+from telegram.request import BaseRequest, RequestData
+
+from channels.errors import (
+    BadCredentials,
+    BadMarkup,
+    ChannelError,
+    ChatMoved,
+    PreviewGone,
+    Rejected,
+    RetryLater,
+    TooLarge,
+    UnknownOutcome,
+    Unreachable,
+)
+
+Json = dict[str, Any]
+
+CONNECT_SECONDS = 10
+CALL_SECONDS = 30.0
+FILE_SECONDS = 600.0
+
+_NEVER_LEFT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    ProxyConnectionError,
+    ProxyError,
+    ProxyTimeoutError,
+)
+
+
+class NotFound(Rejected):
+    """The server lacks this method, or the token is not even shaped like one."""
+
+
+class NotModified(Rejected):
+    """The message already reads like this."""
+
+
+class WebhookActive(RetryLater):
+    """Updates go to a webhook, so they cannot be polled."""
+
+
+_REFUSALS: dict[str, type[Rejected]] = {
+    "^forbidden|chat not found|thread not found|topic_(closed|deleted)|rights to send text": Unreachable,
+    "not modified": NotModified,
+    "message to edit not found|message can't be edited|message_id_invalid": PreviewGone,
+    "file is too big": TooLarge,
+    "entit(y|ies)|url": BadMarkup,
+}
+
+
+def _classify(status: int, body: bytes) -> ChannelError:
+    if status == 413:
+        return TooLarge("the file is over Telegram's limit")
+    try:
+        answer = orjson.loads(body)
+        description, details = str(answer["description"]), answer.get("parameters") or {}
+    except (ValueError, KeyError, TypeError):
+        return RetryLater(f"a proxy or gateway answered HTTP {status} in place of Telegram")
+    if "migrate_to_chat_id" in details:
+        return ChatMoved(str(details["migrate_to_chat_id"]))
+    if status == 401:
+        return BadCredentials("Telegram refuses bot_token: copy the current one from @BotFather")
+    if status == 404:
+        return NotFound(description)
+    if status == 409 and "webhook" in description.lower():
+        return WebhookActive(description)
+    if status == 409:
+        return RetryLater("another program is polling with this bot_token: stop it, or give it a bot of its own")
+    if status == 429 or status >= 500:
+        return RetryLater(description, details.get("retry_after", 0))
+    kinds = (kind for pattern, kind in _REFUSALS.items() if re.search(pattern, description, re.IGNORECASE))
+    return next(kinds, Rejected)(description)
+
+
+@asynccontextmanager
+async def _exchange(
+    http: aiohttp.ClientSession, method: str, url: str, seconds: float, data: object = None
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """aiohttp's errors can quote the URL, which holds the token, so only their kind is passed on."""
+    timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
+    try:
+        async with http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as response:
+            if response.status != 200:
+                raise _classify(response.status, await response.read())
+            yield response
+    except _NEVER_LEFT as error:
+        cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+        raise RetryLater(f"cannot reach Telegram: {cause}") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise UnknownOutcome(f"no answer from Telegram: {type(error).__name__}") from None
+
+
+class _Transport(BaseRequest):
+    """Replaces the SDK's own client, which cannot tell a request that never left from one that did."""
+
+    def __init__(self, http: aiohttp.ClientSession, root: str) -> None:
+        self._http, self._root = http, root
+
+    @property
+    def read_timeout(self) -> float:
+        return CALL_SECONDS
+
+    async def initialize(self) -> None:
+        """The hub opens the session."""
+
+    async def shutdown(self) -> None:
+        """The hub closes the session."""
+
+    async def do_request(
+        self, url: str, method: str, request_data: RequestData | None = None, *_: Any, **timeouts: Any
+    ) -> tuple[int, bytes]:
+        body = _body(request_data or RequestData())
+        seconds = timeouts["read_timeout"] or self.read_timeout
+        async with _exchange(self._http, method, self._root + url, seconds, body) as response:
+            return response.status, await response.read()
+
+
+def _body(request: RequestData) -> aiohttp.BytesPayload | aiohttp.FormData:
+    if not request.contains_files:
+        return aiohttp.BytesPayload(orjson.dumps(request.parameters), content_type="application/json")
+    form = aiohttp.FormData(request.json_parameters, quote_fields=False)
+    for field, (name, content, mime) in request.multipart_data.items():
+        form.add_field(field, content, filename=name, content_type=mime)
+    return form
+
+
+class BotApi:
+    def __init__(self, http: aiohttp.ClientSession, base: str, token: str) -> None:
+        account = f"bot{quote(token, safe=':')}"
+        self._http, self._files = http, f"{base}/file/{account}"
+        transport = _Transport(http, f"{base}/{account}")
+        # The SDK logs its URLs, so only the transport knows the token.
+        self._bot = Bot("withheld", base_url=lambda _: "", request=transport, get_updates_request=transport)
+
+    async def call(self, method: str, params: Json | None = None, seconds: float | None = None) -> Any:
+        """Returns raw JSON: the SDK's types cost time, and one odd update would fail its whole batch."""
+        try:
+            # Telegram ignores case, and the SDK warns about each name that it also has a typed method for.
+            return await self._bot.do_api_request(method.lower(), params, read_timeout=seconds)
+        except (TelegramError, KeyError) as error:
+            if isinstance(error.__cause__, ChannelError):  # the SDK wraps whatever the transport raises
+                raise error.__cause__ from None
+            raise UnknownOutcome("the answer did not come from a Bot API server: check api_base") from None
+
+    async def download(self, file_id: str) -> AsyncIterator[bytes]:
+        try:
+            file = await self.call("getFile", {"file_id": file_id})
+            async with _exchange(self._http, "GET", f"{self._files}/{file['file_path']}", FILE_SECONDS) as response:
+                async for chunk in response.content.iter_any():
+                    yield chunk
+        except UnknownOutcome as error:
+            raise RetryLater(str(error)) from None
