@@ -1,0 +1,147 @@
+"""Slack's Web API, with every failure turned into one of channels.errors."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import aiohttp
+from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+
+from channels.errors import BadCredentials, BadMarkup, ChannelError, Rejected, RetryLater, UnknownOutcome
+from channels.slack.setup import SlackSettings
+
+Json = dict[str, Any]
+
+CALL_SECONDS = 30
+PAGE_SIZE = 200
+
+# Below this level the SDK prints whole envelopes and socket addresses, which hold secrets.
+sdk_log = logging.getLogger("slack_sdk")
+sdk_log.setLevel(logging.ERROR)
+
+_NEVER_LEFT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    ProxyConnectionError,
+    ProxyError,
+    ProxyTimeoutError,
+)
+_BAD_TOKEN = {
+    "account_inactive",
+    "invalid_auth",
+    "not_allowed_token_type",
+    "not_authed",
+    "token_expired",
+    "token_revoked",
+}
+_BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
+_PASSING = {"rate_limited", "ratelimited", "request_timeout", "service_unavailable", "team_added_to_org"}
+_MAY_HAVE_LANDED = {"fatal_error", "internal_error"}
+
+
+class Bot(NamedTuple):
+    team: str
+    user: str
+    id: str
+
+
+class Refused(Rejected):
+    def __init__(self, method: str, code: str) -> None:
+        super().__init__(f"Slack refused {method}: {code}")
+        self.code = code
+
+
+class Api:
+    def __init__(self, settings: SlackSettings, http: aiohttp.ClientSession) -> None:
+        self.settings, self.http = settings, http
+        self.client = AsyncWebClient(
+            token=settings.bot_token.get_secret_value(),
+            base_url=f"{settings.api_base}/api/",
+            session=http,
+            logger=sdk_log,
+            retry_handlers=[],  # the default repeats a call after a cut, which posts twice
+        )
+        self.client.proxy = None  # the SDK reads proxy variables, but the session decides
+
+    async def get(self, method: str, **args: Any) -> AsyncSlackResponse:
+        """For the methods that take no JSON."""
+        return await self._call(method, params=args)
+
+    async def post(self, method: str, **args: Any) -> AsyncSlackResponse:
+        return await self._call(method, json={name: value for name, value in args.items() if value is not None})
+
+    async def pages(self, method: str, field: str, most: int, **args: Any) -> AsyncIterator[list[Json]]:
+        cursor = None
+        for _ in range(most):
+            page = await self.get(method, limit=PAGE_SIZE, cursor=cursor, **args)
+            yield page[field]
+            if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
+                return
+
+    async def socket_url(self) -> str:
+        token = self.settings.app_token.get_secret_value()
+        try:
+            return str((await self.get("apps.connections.open", token=token))["url"])
+        except (BadCredentials, Refused) as error:
+            fix = "Slack refused app_token: it must be an app-level token (xapp-…) with the scope connections:write"
+            raise BadCredentials(fix) from error
+
+    async def respond(self, response_url: str, body: Json) -> None:
+        with transport("the reply to a command"):
+            async with asyncio.timeout(CALL_SECONDS), self.http.post(response_url, json=body) as response:
+                check(response, "the reply to a command")
+
+    async def _call(self, method: str, **request: Any) -> AsyncSlackResponse:
+        try:
+            with transport(method):
+                async with asyncio.timeout(CALL_SECONDS):
+                    return await self.client.api_call(method, **request)
+        except SlackApiError as error:
+            raise _classify(method, error.response) from None
+
+
+@contextmanager
+def transport(what: str) -> Iterator[None]:
+    """The errors' own texts are left out, because they quote addresses that are secret."""
+    try:
+        yield
+    except _NEVER_LEFT as error:
+        raise RetryLater(f"could not reach Slack for {what} ({type(error).__name__})") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise UnknownOutcome(f"no answer from Slack to {what} ({type(error).__name__})") from None
+
+
+def check(response: aiohttp.ClientResponse, what: str) -> None:
+    if response.status != 200:
+        raise _http_error(what, response.status, response.headers.get("Retry-After", ""))
+
+
+def _http_error(what: str, status: int, retry_after: str) -> ChannelError:
+    reason = f"Slack answered {what} with HTTP {status}"
+    if status == 429:
+        return RetryLater(reason, int(retry_after) if retry_after.isdecimal() else 1)
+    if status == 200:
+        return UnknownOutcome(f"Slack's answer to {what} could not be read")
+    return RetryLater(reason) if status >= 500 or status == 408 else Rejected(reason)
+
+
+def _classify(method: str, response: AsyncSlackResponse | aiohttp.ClientResponse) -> ChannelError:
+    if isinstance(response, aiohttp.ClientResponse):  # what the SDK gives when the body is broken JSON
+        status, code = response.status, None
+    else:
+        status, code = response.status_code, response.data.get("error") if isinstance(response.data, dict) else None
+    if not code or status == 429 or status >= 500:
+        return _http_error(method, status, response.headers.get("Retry-After", ""))
+    if code in _BAD_TOKEN:
+        return BadCredentials(f"Slack refused bot_token ({code}): it must be the Bot User OAuth Token (xoxb-…)")
+    refusal = Refused(method, code)
+    for codes, kind in ((_BAD_MARKUP, BadMarkup), (_PASSING, RetryLater), (_MAY_HAVE_LANDED, UnknownOutcome)):
+        if code in codes:
+            return kind(str(refusal))
+    return refusal

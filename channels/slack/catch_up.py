@@ -1,0 +1,142 @@
+"""Reads what was written while no socket was open, because Slack replays nothing."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from aiolimiter import AsyncLimiter
+from pydantic import ValidationError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
+
+from channels.contract import Inbox
+from channels.errors import Rejected, RetryLater, UnknownOutcome
+from channels.messages import Inbound
+from channels.slack.api import Api, Json
+from channels.slack.inbound import Post, Reader, is_group
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+HOLD_SECONDS = 10.0  # the longest that a live message waits for the older ones in its chat
+OVERLAP_SECONDS = 60  # events arrive a little out of order, and repeats are dropped anyway
+FURTHEST_SECONDS = 7 * 86_400
+MOST_PAGES = 5  # of the list of chats, of one chat and of one thread
+MOST_THREADS = 50  # in one chat
+ATTEMPTS = 5
+
+
+class CatchUp:
+    """One connection's catch-up. The stored state is `first`, the time of the first ever connection,
+    and `heard`, the time up to which everything is stored.
+    """
+
+    def __init__(self, api: Api, reader: Reader, inbox: Inbox, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._reader, self._inbox, self._tasks = api, reader, inbox, tasks
+        self._began = self._since = time.time()
+        self._known: dict[str, list[str]] = {}  # each chat's threads in which the bot was addressed
+        self._reads: dict[str, asyncio.Task[None]] = {}
+        self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._running = self._gap = False
+
+    async def prepare(self) -> None:
+        """Before the socket opens, so that nothing live is stored ahead of it."""
+        state = await self._inbox.state()
+        if "first" not in state:
+            await self._inbox.accept(state=dict.fromkeys(("first", "heard"), f"{self._began:.6f}"))
+            return
+        heard = float(state["heard"]) - OVERLAP_SECONDS
+        self._since = max(float(state["first"]), heard, self._began - FURTHEST_SECONDS)
+        for seen in await self._inbox.conversations(self._since - FURTHEST_SECONDS):
+            self._known.setdefault(seen.chat, []).extend([seen.topic] if seen.topic else [])
+        self._running = True
+
+    async def run(self) -> None:
+        if not self._running:
+            return
+        pace = AsyncLimiter(25, 45)  # leaves some of Tier 3 for live chats and for reading back
+        chats = await self._patiently(self._memberships) or self._known
+        for chat in sorted(chats, key=lambda chat: (chat not in self._known, is_group(chat))):
+            if self._api.settings.rate_limit and chat not in self._reads:
+                await pace.acquire()
+            await self._read_once(chat)
+        await asyncio.gather(*self._reads.values())
+        self._running = False
+        if not self._gap:
+            await self._inbox.accept(state={"heard": f"{self._began:.6f}"})
+
+    async def make_way(self, chat: str) -> None:
+        """Hold a live message until its chat is read, which jumps the queue. Messages leave as they came."""
+        if self._running or chat in self._queues:
+            deadline = time.monotonic() + HOLD_SECONDS
+            async with self._queues[chat]:
+                if not (read := self._read_once(chat)).done():
+                    await asyncio.wait([read], timeout=deadline - time.monotonic())
+
+    def cursor(self, live: Inbound) -> dict[str, str] | None:
+        """A live message moves the cursor only once nothing before it is unread."""
+        return None if self._running or self._gap else {"heard": f"{max(live.sent_at, self._began):.6f}"}
+
+    async def _memberships(self) -> list[str]:
+        kinds = "im,mpim,private_channel,public_channel"
+        pages = self._api.pages("users.conversations", "channels", MOST_PAGES, types=kinds, exclude_archived=True)
+        return [chat["id"] async for page in pages for chat in page]
+
+    def _read_once(self, chat: str) -> asyncio.Task[None]:
+        if chat not in self._reads:
+            self._reads[chat] = self._tasks.create_task(self._read(chat))
+        return self._reads[chat]
+
+    async def _read(self, chat: str) -> None:
+        posts = {post.ts: post for post in await self._patiently(partial(self._history, chat))}
+        threads = [post.ts for post in posts.values() if float(post.latest_reply or 0) > self._since]
+        threads += [root for root in self._known.get(chat, ()) if root not in posts]
+        for root in threads[:MOST_THREADS]:
+            posts |= {post.ts: post for post in await self._patiently(partial(self._replies, chat, root))}
+        missed = (self._reader.post(chat, posts[ts]) for ts in sorted(posts) if float(ts) > self._since)
+        if messages := [message for message in missed if message]:
+            await self._inbox.accept(*messages)
+
+    async def _history(self, chat: str) -> list[Post]:
+        """Newest first. The last page runs on past the gap, and so shows older threads with new replies."""
+        posts: list[Post] = []
+        async for page in self._api.pages("conversations.history", "messages", MOST_PAGES, channel=chat):
+            posts += _parsed(page)
+            if posts and float(posts[-1].ts) <= self._since:
+                break
+        return posts
+
+    async def _replies(self, chat: str, root: str) -> list[Post]:
+        oldest = f"{self._since:.6f}"
+        pages = self._api.pages("conversations.replies", "messages", MOST_PAGES, channel=chat, ts=root, oldest=oldest)
+        return [post async for page in pages for post in _parsed(page)]
+
+    async def _patiently(self, read: Callable[[], Awaitable[list[T]]]) -> list[T]:
+        passing = (RetryLater, UnknownOutcome)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(passing), wait=_pause, stop=stop_after_attempt(ATTEMPTS), reraise=True
+        )
+        try:
+            async for attempt in retrying:
+                with attempt:
+                    return await read()
+        except (Rejected, *passing) as error:
+            self._gap |= isinstance(error, passing)  # the cursor stays, so the next connection tries again
+            log.warning("Could not catch up on everything: %s", error)
+        return []
+
+
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return (error.seconds if isinstance(error, RetryLater) else 0) or 2.0**state.attempt_number / 4
+
+
+def _parsed(page: list[Json]) -> Iterator[Post]:
+    for raw in page:
+        try:
+            yield Post.model_validate(raw)
+        except ValidationError:
+            log.warning("Skipped a Slack message that could not be parsed")

@@ -1,0 +1,131 @@
+"""One Socket Mode connection, on which nothing is acknowledged before it is stored."""
+
+import asyncio
+import logging
+import re
+
+import aiohttp
+from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
+from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.request.async_request import AsyncBoltRequest
+
+from channels.contract import Inbox
+from channels.errors import ChannelError, RetryLater
+from channels.messages import Inbound
+from channels.slack.api import CALL_SECONDS, Api, Json, sdk_log, transport
+from channels.slack.catch_up import CatchUp
+from channels.slack.inbound import Reader
+from channels.slack.render import NO_UNFURLING
+
+log = logging.getLogger(__name__)
+
+PING_SECONDS = 20.0  # of silence before a ping; the pong is due in half as long again
+CLOSE_SECONDS = 1.0
+
+
+async def listen(api: Api, reader: Reader, inbox: Inbox) -> None:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            await Connection(api, reader, inbox, tasks).hold()
+    except* Moved:
+        pass
+    except* ChannelError as errors:
+        raise errors.exceptions[0] from None
+
+
+class Moved(Exception):
+    """Slack wants a new connection. Raising this also cancels the work of the old one."""
+
+
+class Connection:
+    # Not the SDK's socket client: it reconnects for ever, hides a dead link and opens a session of its own.
+
+    def __init__(self, api: Api, reader: Reader, inbox: Inbox, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._reader, self._inbox, self._tasks = api, reader, inbox, tasks
+        self._catch_up = CatchUp(api, reader, inbox, tasks)
+        self._answering: set[asyncio.Task[None]] = set()
+        self._app = AsyncApp(
+            name="slack_bolt",
+            client=api.client,
+            logger=sdk_log,
+            authorize=self._authorize,
+            process_before_response=True,
+            request_verification_enabled=False,  # only HTTP requests are signed
+        )
+        for register in (self._app.event, self._app.command, self._app.action):
+            register(re.compile(""))(self._store)
+
+    async def hold(self) -> None:
+        await self._catch_up.prepare()
+        url = await self._api.socket_url()
+        closing = aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)
+        with transport("the socket"):
+            async with asyncio.timeout(CALL_SECONDS):
+                socket = await self._api.http.ws_connect(url, heartbeat=PING_SECONDS, timeout=closing)
+        async with socket:
+            async for frame in socket:
+                if frame.type is aiohttp.WSMsgType.TEXT:
+                    await self._on_frame(socket, frame)
+        deaf = isinstance(socket.exception(), TimeoutError)
+        raise RetryLater("Slack stopped answering pings" if deaf else "the connection to Slack was cut")
+
+    async def _on_frame(self, socket: aiohttp.ClientWebSocketResponse, frame: aiohttp.WSMessage) -> None:
+        try:
+            content = frame.json()
+        except ValueError:
+            content = None
+        match content:
+            case {"envelope_id": _}:
+                task = self._tasks.create_task(self._answer(socket, content))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+            case {"type": "hello"}:
+                if content.get("num_connections", 1) > 1:
+                    log.warning("This Slack app has another open socket, which takes a share of its messages")
+                self._inbox.connected()
+                self._tasks.create_task(self._catch_up.run())
+            case {"type": "disconnect", "reason": "link_disabled" | "too_many_websockets" as reason}:
+                raise RetryLater(f"Slack closed the socket: {reason}")
+            case {"type": "disconnect"}:
+                if self._answering:  # commands and presses are never sent again
+                    await asyncio.wait(self._answering, timeout=CLOSE_SECONDS)
+                raise Moved
+            case _:
+                log.warning("Skipped a Slack frame that could not be parsed")
+
+    async def _answer(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json) -> None:
+        """Nothing here yields before `make_way` or `accept`, so envelopes are stored as they arrived."""
+        request = self._request(envelope)
+        if request and (await self._app.async_dispatch(request)).status == 500:
+            return  # not stored, so Slack must send it again
+        with transport("an acknowledgement"):
+            await socket.send_json({"envelope_id": envelope["envelope_id"]})
+
+    def _request(self, envelope: Json) -> AsyncBoltRequest | None:
+        try:
+            if message := self._reader.envelope(envelope):
+                return AsyncBoltRequest(mode="socket_mode", body=envelope["payload"], context={"inbound": message})
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            log.warning("Skipped a Slack envelope that could not be parsed (%s)", type(error).__name__)
+        return None
+
+    async def _authorize(self) -> AuthorizeResult:
+        """Without this, Bolt calls auth.test inside the first event's three seconds."""
+        return AuthorizeResult(enterprise_id=None, team_id=self._reader.bot.team, bot_token=self._api.client.token)
+
+    async def _store(self, context: AsyncBoltContext, body: Json, ack: AsyncAck) -> None:
+        message: Inbound = context["inbound"]
+        if "event" in body:  # only events are sent again, so only they can afford to wait
+            await self._catch_up.make_way(message.chat)
+        [admitted] = await self._inbox.accept(message, state=self._catch_up.cursor(message))
+        await ack()
+        if admitted and "actions" in body and body.get("message"):
+            self._tasks.create_task(self._remove_buttons(body["response_url"], body["message"]))
+
+    async def _remove_buttons(self, response_url: str, message: Json) -> None:
+        blocks = [block for block in message.get("blocks", ()) if block["type"] != "actions"]
+        bare = {"replace_original": True, "text": message.get("text", ""), "blocks": blocks}
+        try:
+            await self._api.respond(response_url, bare | NO_UNFURLING)
+        except ChannelError as error:
+            log.info("Could not remove the buttons: %s", error)

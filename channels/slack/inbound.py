@@ -1,0 +1,218 @@
+"""Slack's events, commands and button presses as Inbound messages."""
+
+import re
+import time
+from typing import Annotated
+
+from cachetools import LRUCache
+from pydantic import BaseModel, Field, StringConstraints
+
+from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.slack.api import Bot, Json
+
+Ts = Annotated[str, StringConstraints(pattern=r"^\d+\.\d+$")]
+
+_SPOKEN = {None, "bot_message", "file_share", "me_message", "thread_broadcast"}  # other subtypes are housekeeping
+_TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+class Profile(BaseModel):
+    display_name: str | None = None
+    real_name: str | None = None
+    name: str | None = None
+
+    @property
+    def shown(self) -> str:
+        return self.display_name or self.real_name or self.name or ""
+
+
+class File(BaseModel):
+    id: str
+    name: str | None = None
+    mimetype: str | None = None
+    size: int | None = None
+    url_private_download: str | None = None
+
+
+class Card(BaseModel):
+    """One of a post's `attachments`: a shared message, a link preview or an app's card."""
+
+    is_share: bool = False
+    is_msg_unfurl: bool = False
+    author_name: str | None = None
+    text: str | None = None
+    files: list[File] = []
+
+
+class Stamp(BaseModel):
+    ts: Ts
+
+
+class Post(Stamp):
+    thread_ts: Ts | None = None
+    subtype: str | None = None
+    text: str | None = None
+    user: str | None = None
+    user_team: str | None = None
+    user_profile: Profile | None = None
+    bot_id: str | None = None
+    bot_profile: Profile = Field(default_factory=Profile)
+    parent_user_id: str | None = None
+    edited: Stamp | None = None
+    files: list[File] = []
+    attachments: list[Card] = []
+    latest_reply: Ts | None = None
+
+    @property
+    def parent(self) -> str:
+        """The thread that this replies in. A root names itself as its thread once it has replies."""
+        return self.thread_ts if self.thread_ts and self.thread_ts != self.ts else ""
+
+
+class Event(BaseModel):
+    channel: str
+    subtype: str | None = None
+    message: Post | None = None
+    previous_message: Post | None = None
+
+
+class Command(BaseModel):
+    channel_id: str
+    user_id: str
+    trigger_id: str
+    response_url: str
+    text: str = ""
+
+
+class Named(BaseModel):
+    id: str
+    team_id: str = ""
+
+
+class Action(BaseModel):
+    value: str
+    action_ts: Ts
+
+
+class Press(BaseModel):
+    channel: Named
+    user: Named
+    actions: Annotated[list[Action], Field(min_length=1)]
+    response_url: str
+    message: Post | None = None  # absent if only the presser can see it
+
+
+def is_group(chat: str) -> bool:
+    return not chat.startswith("D")
+
+
+def is_response_url(route: str) -> bool:
+    """A route is a command's response_url, or else the team of a sender from another organisation."""
+    return "://" in route
+
+
+class Reader:
+    """Raises ValueError for what it cannot parse, and returns None for what is not a message to us."""
+
+    def __init__(self, bot: Bot) -> None:
+        self.bot = bot
+        self.names: LRUCache[str, str] = LRUCache(10_000)
+
+    def envelope(self, envelope: Json) -> Inbound | None:
+        match envelope:
+            case {"type": "events_api", "payload": {"event": {"type": "app_mention", "edited": _}}}:
+                return None  # the same edit comes as message_changed
+            case {"type": "events_api", "payload": {"event": {"type": "message" | "app_mention"} as event}}:
+                return self._event(event)
+            case {"type": "slash_commands", "payload": payload}:
+                return self._command(Command.model_validate(payload))
+            case {"type": "interactive", "payload": {"type": "block_actions"} as payload}:
+                return self._press(Press.model_validate(payload))
+        return None
+
+    def post(self, chat: str, post: Post, edit: Stamp | None = None) -> Inbound | None:
+        author = post.user or post.bot_id
+        if not author or post.subtype not in _SPOKEN or author == self.bot.user or post.bot_id == self.bot.id:
+            return None
+        if post.user_profile:
+            self.names[author] = post.user_profile.shown
+        shared = [card for card in post.attachments if card.is_share or card.is_msg_unfurl]
+        files = [*post.files, *(file for card in shared for file in card.files)]
+        group = is_group(chat)
+        return Inbound(
+            id=f"{post.ts}@{edit.ts}" if edit else post.ts,
+            edit_of=post.ts if edit else "",
+            chat=chat,
+            topic=post.parent or (post.ts if group else ""),
+            group=group,
+            sender=Sender(author, post.bot_profile.shown, is_bot=bool(post.bot_id) or author == "USLACKBOT"),
+            sent_at=float((edit or post).ts),
+            text=self._readable(post.text),
+            addressed=not group or self._calls_us(post),
+            quote=self._quote(shared),
+            attachments=tuple(
+                Attachment(
+                    file.url_private_download or file.id, file.name or file.id, file.mimetype or "", file.size or 0
+                )
+                for file in files
+            ),
+            route=post.user_team or "",
+        )
+
+    def _event(self, raw: object) -> Inbound | None:
+        event = Event.model_validate(raw)
+        if event.subtype != "message_changed":
+            return self.post(event.channel, Post.model_validate(raw))
+        now, before = event.message, event.previous_message
+        if not now or not now.edited or (before and before.text == now.text):
+            return None  # a link preview has loaded, or a reply was counted
+        return self.post(event.channel, now, now.edited)
+
+    def _command(self, command: Command) -> Inbound:
+        return Inbound(
+            id=command.trigger_id,
+            chat=command.channel_id,
+            group=is_group(command.channel_id),
+            sender=Sender(command.user_id),
+            sent_at=time.time(),
+            text="/" + (self._readable(command.text).lstrip("/!") or "help"),
+            route=command.response_url,
+        )
+
+    def _press(self, press: Press) -> Inbound:
+        action = press.actions[0]
+        return Inbound(
+            id=f"{press.user.id}@{action.action_ts}",
+            chat=press.channel.id,
+            topic=press.message.parent if press.message else "",
+            group=is_group(press.channel.id),
+            sender=Sender(press.user.id),
+            sent_at=float(action.action_ts),
+            text=action.value,
+            route=press.user.team_id if press.message else press.response_url,
+        )
+
+    def _calls_us(self, post: Post) -> bool:
+        """A mention does, and so does a reply under our own post, unless it turns to someone else."""
+        mentioned = {target[1:] for target, _ in _TOKEN.findall(post.text or "") if target.startswith("@")}
+        return self.bot.user in mentioned or (post.parent_user_id == self.bot.user and not mentioned)
+
+    def _quote(self, shared: list[Card]) -> Quote | None:
+        text = "\n\n".join(self._readable(card.text) for card in shared if card.text)
+        authors = dict.fromkeys(card.author_name for card in shared if card.author_name)
+        return Quote(text, ", ".join(authors)) if text else None
+
+    def _readable(self, text: str | None) -> str:
+        resolved = _TOKEN.sub(lambda token: self._token(token[1], token[2]), text or "")
+        return resolved.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
+
+    def _token(self, target: str, label: str | None) -> str:
+        sign, name = target[0], target[1:]
+        if sign == "@":
+            return "" if name == self.bot.user else "@" + (self.names.get(name) or label or name)
+        if sign == "#":
+            return "#" + (label or name)
+        if sign == "!":
+            return label or "@" + name
+        address = target.removeprefix("mailto:").removeprefix("tel:")
+        return f"{label} ({address})" if label and label not in (address, address.partition("://")[2]) else address

@@ -1,0 +1,129 @@
+"""Posts, previews and reading them back.
+
+A preview's handle is its message's ts, after STREAM for as long as the message is a native stream.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from aiolimiter import AsyncLimiter
+
+from channels.errors import BadMarkup, PreviewGone, Rejected
+from channels.messages import Address, Part, Preview
+from channels.slack import render
+from channels.slack.api import Api, Bot, Json, Refused
+from channels.slack.inbound import is_response_url
+
+STREAM = "stream:"
+STREAM_SECONDS = 270  # Slack closes a stream after about five minutes, with a warning to the reader
+CLOCK_SKEW_SECONDS = 300
+READ_BACK_PAGES = 5
+
+_NOT_A_MEMBER = {"channel_not_found", "not_in_channel"}
+_CLOSED = {"message_not_in_streaming_state", "stopped_by_user"}
+
+
+class Writer:
+    def __init__(self, api: Api, bot: Bot) -> None:
+        self._api, self._bot = api, bot
+        self._streams = AsyncLimiter(8, 48)  # each stream needs a stop, and Tier 2 allows 20 a minute
+
+    async def send(self, to: Address, part: Part) -> str:
+        content = render.content(part.document, part.buttons, part.plain)
+        if part.replaces:
+            with _gone_if_refused(Rejected if part.plain else Refused):
+                return await self._overwrite(to, part.replaces, part.key, content)
+        if part.plain and not part.buttons:
+            content = render.bare(part.document)
+        try:
+            return await self._post(to.chat, to.topic, part.key, content)
+        except Refused as refusal:
+            if refusal.code not in _NOT_A_MEMBER or not is_response_url(to.route):
+                raise
+        try:
+            await self._api.respond(to.route, content | {"response_type": "ephemeral", "replace_original": False})
+        except Rejected:  # the address lasts for five replies and half an hour
+            return await self._post(to.user, "", part.key, content)
+        return ""
+
+    async def preview(self, to: Address, preview: Preview) -> str:
+        """A stream can only grow, so a status line or a fresh start turns it into a message that is edited."""
+        grows = not preview.status and preview.text.startswith(preview.shown)
+        with suppress(Refused, BadMarkup):
+            if grows and not preview.handle and await self._may_stream(to):
+                return await self._start_stream(to, preview)
+            if grows and _is_fresh_stream(preview.handle):
+                return await self._append(to, preview)
+        content = render.content(preview.document)
+        if not preview.handle:
+            return await self._post(to.chat, to.topic, preview.key, content)
+        with _gone_if_refused(Refused):
+            return await self._overwrite(to, preview.handle, preview.key, content)
+
+    async def find(self, to: Address, key: str, since: float) -> str | None:
+        method = "conversations.replies" if to.topic else "conversations.history"
+        where = {"channel": to.chat, "ts": to.topic or None, "oldest": f"{max(since - CLOCK_SKEW_SECONDS, 0):.6f}"}
+        async for page in self._api.pages(method, "messages", READ_BACK_PAGES, include_all_metadata=True, **where):
+            for message in page:
+                if message.get("user") == self._bot.user and render.carries(message, key):
+                    streaming = "metadata" not in message and "files" not in message
+                    return f"{STREAM if streaming else ''}{message['ts']}"
+        return None
+
+    async def _post(self, chat: str, topic: str, key: str, content: Json) -> str:
+        posted = await self._api.post(
+            "chat.postMessage", channel=chat, thread_ts=topic or None, metadata=render.metadata(key), **content
+        )
+        return str(posted["ts"])
+
+    async def _overwrite(self, to: Address, handle: str, key: str, content: Json) -> str:
+        """Safe to repeat, and right whatever the stream holds, so it needs no memory of the previews."""
+        ts = handle.removeprefix(STREAM)
+        if handle.startswith(STREAM):
+            try:
+                await self._api.post("chat.stopStream", channel=to.chat, ts=ts)
+            except Refused as refusal:
+                if refusal.code not in _CLOSED:
+                    raise
+        await self._api.post("chat.update", channel=to.chat, ts=ts, metadata=render.metadata(key), **content)
+        return ts
+
+    async def _may_stream(self, to: Address) -> bool:
+        if not (to.topic and (to.user or not to.group) and self._streams.has_capacity()):
+            return False
+        await self._streams.acquire()
+        return True
+
+    async def _start_stream(self, to: Address, preview: Preview) -> str:
+        started = await self._api.post(
+            "chat.startStream",
+            channel=to.chat,
+            thread_ts=to.topic,
+            recipient_user_id=to.user or None,
+            recipient_team_id=to.route or self._bot.team,
+            chunks=[{"type": "blocks", "blocks": [render.marker(preview.key)]}, _chunk(preview.text)],
+        )
+        return f"{STREAM}{started['ts']}"
+
+    async def _append(self, to: Address, preview: Preview) -> str:
+        if more := preview.text.removeprefix(preview.shown):
+            ts = preview.handle.removeprefix(STREAM)
+            await self._api.post("chat.appendStream", channel=to.chat, ts=ts, chunks=[_chunk(more)])
+        return preview.handle
+
+
+def _chunk(text: str) -> Json:
+    return {"type": "markdown_text", "text": render.streamed(text)}
+
+
+def _is_fresh_stream(handle: str) -> bool:
+    return handle.startswith(STREAM) and time.time() - float(handle.removeprefix(STREAM)) < STREAM_SECONDS
+
+
+@contextmanager
+def _gone_if_refused(kind: type[Rejected]) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        raise PreviewGone(str(error)) from None
