@@ -1,6 +1,6 @@
 """The agent: a model and its tools in a loop, over the transcript."""
 
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
@@ -61,5 +61,4 @@ class Agent:
             )
         finally:
             self._histories.keep(turn, history)
-        assert isinstance(outcome := state["outcome"], Outcome)
-        return outcome
+        return cast(Outcome, state["outcome"])

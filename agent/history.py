@@ -34,6 +34,14 @@ class Exchange:
         self.call_ids.update(call["id"] for call in row.body.get("calls", ()))
         self._converted = None
 
+    def brief(self) -> "Exchange":
+        """The request and its answer, without the steps between them."""
+        brief = Exchange(self.turn_id)
+        for row in self.rows:
+            if row.role != "tool" and "calls" not in row.body:
+                brief.add(row)
+        return brief
+
     def messages(self, origin: str) -> list[BaseMessage]:
         """The turn as later turns see it."""
         if self._converted is None or self._converted[0] != origin:

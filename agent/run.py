@@ -18,7 +18,7 @@ from agent.transcript import Row, assistant_entry, calls_in, tool_entry, void_en
 
 WARN_AT_REPEATS = 3
 STOP_AT_REPEATS = 5
-RESULT_TOKENS = range(200, 12_000)
+MIN_RESULT_TOKENS, MAX_RESULT_TOKENS = 200, 12_000
 _LONGEST_CALL_ID = 40  # OpenAI's limit
 
 
@@ -46,7 +46,7 @@ class Run:
         try:
             reply, usage = await self._asker.ask(self._history, notes)
         except ModelError as error:
-            entries = [self._void()] if error.ending in ("refused", "too_long") else []
+            entries = [void_entry(self._suspects(error))] if error.ending in ("refused", "too_long") else []
             return Outcome(error.ending, entries=entries, detail=str(error))
         entry = self._entry(reply)
         if not reply.calls:
@@ -58,7 +58,7 @@ class Run:
     async def act(self, *, resumed: bool = False) -> Outcome | None:
         if calls := [call for call, result in calls_in(self._rows) if result is None]:
             self._turn.working([call["name"] for call in calls])
-            room = min(max(self._asker.budget // 3, RESULT_TOKENS.start), RESULT_TOKENS.stop)
+            room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
             results = await self._tools.run(calls, Context(Folders(self._turn.folder), room), resumed=resumed)
             entries, files = [], []
             for call, result in zip(calls, results, strict=True):
@@ -89,12 +89,12 @@ class Run:
             seen.add(call["id"])
         return assistant_entry(reply.text, reply.calls, native and {**native, "origin": self._asker.model.origin})
 
-    def _void(self) -> Entry:
-        """Unanswered turns just before this one go too: no provider has accepted them, so they may be the cause."""
+    def _suspects(self, error: ModelError) -> list[int]:
+        """The unanswered turns just before this one. No provider has accepted them, so they may be the cause."""
+        if error.ending != "refused" or progress.steps_in(self._rows):
+            return []
         earlier, _ = self._history.split(self._turn.id)
-        if progress.steps_in(self._rows):
-            return void_entry()
-        return void_entry([past.turn_id for past in takewhile(lambda past: not past.answered, reversed(earlier))])
+        return [past.turn_id for past in takewhile(lambda past: not past.answered, reversed(earlier))]
 
     def _give_up(self, ending: Ending, reason: str) -> Outcome:
         return Outcome(

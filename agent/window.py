@@ -26,12 +26,16 @@ def fit(earlier: Sequence[Exchange], rows: Sequence[Row], budget: int) -> Window
         return Window(earlier, rows, own + past)
     # Freeing half of the room makes jumps rare, and between them providers can cache the prefix.
     start = 0
-    while start < len(earlier) and past > (budget - own) // 2:
+    while start < len(earlier) - 1 and past > (budget - own) // 2:
         past -= earlier[start].tokens
         start += 1
+    kept = earlier[start:]
+    if kept and own + past > budget:  # the turn that this one most likely refers to is the last to go
+        brief = kept[-1].brief()
+        kept, past = ([brief], brief.tokens) if brief.rows and own + brief.tokens <= budget else ([], 0)
     if own > budget:
         rows, own = _shorten(rows, own, budget)
-    return Window(earlier[start:], rows, own + past)
+    return Window(kept, rows, own + past)
 
 
 def _shorten(rows: Sequence[Row], tokens: int, budget: int) -> tuple[list[Row], int]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -21,12 +21,11 @@ from agent.models.errors import from_response
 from agent.models.wire import REASONING_FIELDS, error_text, read_answer, to_wire
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)  # silence is timed by the caller
-_MAX_ERROR_BYTES = 1 << 16
 _RESPONSES_ONLY = re.compile(r"codex|^gpt-5[.\d]*-(pro|sol)|^gpt-6")
 
 
-def _env(*names: str) -> str | None:
-    return next(filter(None, map(os.environ.get, names)), None)
+def _env(*names: str, default: str | None = None) -> Callable[[], Any]:
+    return lambda: next(filter(None, map(os.environ.get, names)), default)
 
 
 class _Sampling(BaseModel):
@@ -54,14 +53,13 @@ class Options(_Sampling):
     model_config = ConfigDict(validate_default=True, coerce_numbers_to_str=True)
 
     base_url: HttpUrl = Field(
-        default_factory=lambda: _env("OPENAI_API_BASE", "OPENAI_BASE_URL") or "https://api.openai.com/v1",
+        default_factory=_env("OPENAI_API_BASE", "OPENAI_BASE_URL", default="https://api.openai.com/v1"),
         validation_alias=AliasChoices("base_url", "openai_api_base"),
     )
     api_key: SecretStr | None = Field(
-        default_factory=lambda: _env("OPENAI_API_KEY"), validation_alias=AliasChoices("api_key", "openai_api_key")
+        default_factory=_env("OPENAI_API_KEY"), validation_alias=AliasChoices("api_key", "openai_api_key")
     )
-    organization: str | None = Field(default_factory=lambda: _env("OPENAI_ORG_ID", "OPENAI_ORGANIZATION"))
-    openai_proxy: SecretStr | None = Field(default_factory=lambda: _env("OPENAI_PROXY"))
+    organization: str | None = Field(default_factory=_env("OPENAI_ORG_ID", "OPENAI_ORGANIZATION"))
     default_headers: dict[str, str] = {}
     default_query: dict[str, str] = {}
     model_kwargs: dict[str, Any] = {}
@@ -129,16 +127,15 @@ class CompatibleChat(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         options = self.options
         body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
-        proxy = options.openai_proxy.get_secret_value() if options.openai_proxy else None
         for last_try in (False, True):
             async with self.http.post(
-                options.url, data=orjson.dumps(body), headers=options.headers, proxy=proxy, timeout=_TIMEOUT
+                options.url, data=orjson.dumps(body), headers=options.headers, timeout=_TIMEOUT
             ) as response:
                 if response.ok:
                     async for chunk in read_answer(response):
                         yield ChatGenerationChunk(message=chunk)
                     return
-                complaint = await error_text(response, _MAX_ERROR_BYTES)
+                complaint = await error_text(response)
             if last_try or response.status not in (400, 422) or not _mend(body, complaint):
                 raise from_response(response.status, complaint, response.headers)
 

@@ -17,10 +17,12 @@ _TOO_LONG = re.compile(
 )
 _BAD_ACCOUNT = re.compile(
     r"insufficient_quota|credit balance|api key not valid|invalid_api_key|model_not_found|model not exist"
-    r"|invalid model|not a valid model",
+    r"|invalid model|not a valid model|could not resolve authentication",
     re.IGNORECASE,
 )
-_NO_IMAGES = re.compile(r"image input|support images?", re.IGNORECASE)
+_UNWANTED = re.compile(
+    r"image input|support images?|flagged|content[ _](filter|policy)|data_inspection_failed", re.IGNORECASE
+)
 
 
 class ModelError(Exception):
@@ -33,11 +35,13 @@ class ModelError(Exception):
 def from_response(status: int, message: str, headers: Mapping[str, str]) -> ModelError:
     """Servers agree on little but the words, so those count first. An error inside a stream has status 200."""
     ending: Ending
-    if status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
+    if status != 429 and _UNWANTED.search(message):
+        ending = "refused"
+    elif status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
         ending = "bad_key"
     elif status == 413 or (status != 429 and _TOO_LONG.search(message)):
         ending = "too_long"
-    elif status in (400, 415, 422, 451) or _NO_IMAGES.search(message):
+    elif status in (400, 415, 422, 451) or (status == 200 and "invalid_request_error" in message):
         ending = "refused"
     elif status in (404, 405):
         ending = "bad_key"

@@ -45,12 +45,19 @@ def _build(settings: ModelSettings, keys: dict[str, Any]) -> BaseChatModel:
         raise ValueError(unknown)
     # Retries and timeouts are ours, so that they are the same for every provider.
     defaults = {"max_retries": 0, "stream_usage": True, "stream_chunk_timeout": None}
+    if derives_from(chat_class, "BaseChatOpenAI", "ChatAnthropic"):
+        defaults["require_finish_signal"] = True  # behind a base_url they would take a cut stream for a whole one
     try:
         return chat_class(**{key: value for key, value in defaults.items() if key in known} | keys)
     except ValidationError:
         raise
     except Exception as error:  # noqa: BLE001  each SDK has its own error for a missing key
         raise ValueError(f"use: {name} could not be set up: {error}") from None
+
+
+def derives_from(chat_class: type, *names: str) -> bool:
+    """By name, since importing those classes is slow and they may not be installed."""
+    return any(base.__name__ in names for base in chat_class.__mro__)
 
 
 def _keys_of(model: type[BaseModel]) -> set[str]:

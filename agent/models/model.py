@@ -18,6 +18,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 from agent.models import thinking
 from agent.models.compatible import CompatibleChat
 from agent.models.errors import ModelError, from_exception
+from agent.models.loading import derives_from
 from agent.models.reply import Reply, finish_reason, native_in, parse_calls, usage_in
 from agent.settings import ModelSettings
 from agent.tools.toolbox import Toolbox
@@ -60,7 +61,7 @@ class Model:
         self._opens_thinking = settings.starts_thinking
         self._secrets = _secrets(vars(chat.options if isinstance(chat, CompatibleChat) else chat))
         self._request_keys: dict[str, Any] = {}
-        if any(base.__name__ == "ChatAnthropic" for base in type(chat).__mro__):
+        if derives_from(type(chat), "ChatAnthropic"):
             self._request_keys["cache_control"] = {"type": "ephemeral"}
         self.takes_tools = settings.supports_tools and type(chat).bind_tools is not BaseChatModel.bind_tools
 
@@ -138,7 +139,7 @@ class Model:
             self._opens_thinking = True
         elif thinking.CLOSE not in raw and not cut_short:  # it did not think this time, so this is the answer
             opened, self._opens_thinking = False, self.settings.starts_thinking
-        text = thinking.visible(raw, opened=opened, whole=True)
+        text = thinking.visible(raw, opened=opened, whole=not cut_short)
         return Reply(text, parse_calls(chunks), native_in(chunks), usage_in(chunks), cut_short)
 
     def _log_retry(self, state: RetryCallState) -> None:

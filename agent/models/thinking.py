@@ -7,7 +7,9 @@ _PARTS = re.compile(
     r"""
     (?P<code> ```.*?(?:```|\Z) | ~~~.*?(?:~~~|\Z) | `[^`\n]*(?:`|\Z) )
     | (?P<mention> (?<=\w[ ])</?think>(?=[ .,]) | (?<=["'“])</?think>(?=["'”]) )
-    | <think>.*?(?:</think>|\Z)
+    | <think>.*?</think>
+    | (?P<unclosed> (?<=[^\n])<think>.* )
+    | <think>.*
     | (?P<unopened></think>)
     """,
     re.DOTALL | re.VERBOSE,
@@ -18,9 +20,6 @@ def was_opened(raw: str) -> bool:
     """Whether the text closes a tag that the chat template must have opened."""
     if CLOSE not in raw:
         return False
-    # Reasoning may leave a code fence open, so a tag on a line of its own counts even there.
-    if f"\n{CLOSE}\n" in raw and OPEN not in (before := raw.partition(CLOSE)[0]) and raw.count("```") % 2:
-        return before.count("```") % 2 == 1
     tags = (part for part in _PARTS.finditer(raw) if not part["code"] and not part["mention"])
     return bool((first := next(tags, None)) and first["unopened"])
 
@@ -31,11 +30,9 @@ def visible(raw: str, *, opened: bool, whole: bool) -> str:
         raw = raw.partition(CLOSE)[2]
     if "<" not in raw:
         return raw.strip()
-    text = _PARTS.sub(lambda part: part["code"] or part["mention"] or "", raw)
-    if (
-        not whole
-        and (start := text.rfind("<")) >= 0
-        and (OPEN.startswith(text[start:]) or CLOSE.startswith(text[start:]))
-    ):
-        text = text[:start]
+    # In a whole reply, a tag that opens within a line and never closes was only talked about.
+    text = _PARTS.sub(lambda part: part["code"] or part["mention"] or (whole and part["unclosed"]) or "", raw.lstrip())
+    before, bracket, rest = text.rpartition("<")
+    if bracket and not whole and (OPEN.startswith(f"<{rest}") or CLOSE.startswith(f"<{rest}")):
+        text = before
     return text.strip()

@@ -16,6 +16,7 @@ GATHER_SECONDS = 0.05
 MAX_ANSWER_BYTES = 128 << 20
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 _BURST_BYTES = 1 << 15
+_MAX_ERROR_BYTES = 1 << 16
 _ROLES = {"human": "user", "system": "system"}
 
 
@@ -28,6 +29,7 @@ def to_wire(message: BaseMessage) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": "assistant", "content": message.content, **message.additional_kwargs}
     signatures = wire.pop("call_signatures", None)
     if message.tool_calls:
+        wire["content"] = message.content or None
         wire["tool_calls"] = [
             {
                 "id": call["id"],
@@ -40,9 +42,9 @@ def to_wire(message: BaseMessage) -> dict[str, Any]:
     return wire
 
 
-async def error_text(response: aiohttp.ClientResponse, max_bytes: int) -> str:
+async def error_text(response: aiohttp.ClientResponse) -> str:
     try:
-        raw = await response.content.readexactly(max_bytes)
+        raw = await response.content.readexactly(_MAX_ERROR_BYTES)
     except asyncio.IncompleteReadError as whole:
         raw = whole.partial
     with suppress(orjson.JSONDecodeError):
@@ -54,7 +56,7 @@ def _complaint(error: Any) -> str:
     match error:
         case {"error": dict() | str() as inner}:
             return _complaint(inner)
-        case {"message": str(message), "code": str(code)}:
+        case {"message": str(message), "code": str(code)} | {"message": str(message), "type": str(code)}:
             return f"{message} ({code})"
         case {"message": str(message)}:
             return message
@@ -76,7 +78,7 @@ async def read_answer(response: aiohttp.ClientResponse) -> AsyncIterator[AIMessa
             if answer.done:
                 break
             if heard:
-                yield AIMessageChunk(answer.take_text())
+                yield AIMessageChunk(content=answer.take_text())
     else:
         if streamed is False:
             answer.add(orjson.loads(unread))
@@ -114,6 +116,15 @@ class _Call:
         self.id = self.name = ""
         self.arguments: list[str] = []
         self.signature: dict[str, Any] = {}
+
+    def whole_arguments(self) -> str:
+        """Broken JSON becomes null, because LangChain would try to repair it, in quadratic time."""
+        arguments = "".join(self.arguments).strip() or "{}"
+        try:
+            orjson.loads(arguments)
+        except orjson.JSONDecodeError:
+            return "null"
+        return arguments
 
 
 class _Answer:
@@ -182,19 +193,17 @@ class _Answer:
         native: dict[str, Any] = {field: "".join(parts) for field, parts in self._reasoning.items()}
         if any(call.signature for call in self._calls):
             native["call_signatures"] = [call.signature for call in self._calls]
-        chunk = AIMessageChunk(
-            self.take_text(),
+        return AIMessageChunk(
+            content=self.take_text(),
             additional_kwargs=native,
+            tool_call_chunks=[
+                {"id": call.id, "name": call.name, "args": call.whole_arguments(), "index": number}
+                for number, call in enumerate(self._calls)
+            ],
             response_metadata={"finish_reason": self.finish_reason or "stop"},
             usage_metadata=self._usage_metadata(),
             chunk_position="last",
         )
-        # Set afterwards, as the constructor would try to repair broken JSON, in quadratic time.
-        chunk.tool_call_chunks = [
-            {"id": call.id, "name": call.name, "args": "".join(call.arguments), "index": number}
-            for number, call in enumerate(self._calls)
-        ]
-        return chunk
 
     def _usage_metadata(self) -> UsageMetadata | None:
         if not (read := self._usage.get("prompt_tokens")):

@@ -2,6 +2,7 @@
 
 By default it answers every `ref<N>x` in the conversation that has no answer yet with `ack<N>x`,
 so a scenario can tell exactly which messages were answered. Set `script` for anything else.
+Like a real provider, it refuses unpaired calls and empty assistant messages.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from aiohttp import web
 
 from tests.simulators.base import serve
 
-FILLER = "the quick brown fox jumps over one lazy dog and rests".split()
+FILLER = ["the", "quick", "brown", "fox", "jumps", "over", "one", "lazy", "dog", "and", "rests"]
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Call:
     body: dict
     size: int
     at: float = field(default_factory=time.perf_counter)
+    headers: dict = field(default_factory=dict)
 
     @property
     def is_turn(self) -> bool:
@@ -41,6 +43,34 @@ class Call:
         return "\n".join(p if isinstance(p, str) else " ".join(b.get("text", "") for b in p) for p in parts)
 
     @property
+    def results(self) -> list[str]:
+        return [m["content"] for m in self.body["messages"] if m["role"] == "tool"]
+
+    @property
+    def images(self) -> list[str]:
+        blocks = [b for m in self.body["messages"] if isinstance(m.get("content"), list) for b in m["content"]]
+        return [b["image_url"]["url"] for b in blocks if b["type"] == "image_url"]
+
+    @property
+    def fault(self) -> str:
+        waiting, seen = set(), set()
+        for message in [*self.body["messages"], {"role": "user"}]:
+            if message["role"] == "tool":
+                if message["tool_call_id"] not in waiting:
+                    return "a result without its call"
+                waiting.remove(message["tool_call_id"])
+            elif waiting:
+                return "a call without its result"
+            elif message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
+                return "an empty assistant message"
+            for call in message.get("tool_calls", ()):
+                if not call["id"] or call["id"] in seen:
+                    return "a missing or repeated call id"
+                waiting.add(call["id"])
+                seen.add(call["id"])
+        return ""
+
+    @property
     def open_refs(self) -> list[str]:
         answered = set(re.findall(r"ack(\d+)x", self.text("assistant")))
         return [n for n in dict.fromkeys(re.findall(r"ref(\d+)x", self.text("user"))) if n not in answered]
@@ -52,6 +82,18 @@ class Answer:
     tool: tuple[str, dict] | None = None
     status: int = 200
     extra: dict = field(default_factory=dict)  # further message fields, such as reasoning_content
+    tools: list[tuple] = field(default_factory=list)  # (name, arguments as a dict or raw text[, id])
+    pieces: list[str] | None = None  # the text, chunk by chunk
+    finish: str | None = None
+    headers: dict = field(default_factory=dict)
+    raw: list[bytes] | None = None  # the whole body instead, packet by packet
+    hold: asyncio.Event | None = None  # the answer's end waits for it
+
+
+def wire_call(index: int, name: str, arguments: dict | str, call_id: str | None = None) -> dict:
+    function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
+    call_id = f"call_{uuid.uuid4().hex[:12]}" if call_id is None else call_id
+    return {"index": index, "id": call_id, "type": "function", "function": function}
 
 
 class Model:
@@ -72,6 +114,11 @@ class Model:
     async def stop(self) -> None:
         await self._runner.cleanup()
 
+    def play(self, *answers: Answer) -> None:
+        """Give these answers in order, and then acknowledge."""
+        left = list(answers)
+        self.script = lambda call: left.pop(0) if left else self.acknowledge(call)
+
     def acknowledge(self, call: Call) -> Answer:
         if not call.is_turn:
             return Answer("{}", tool=(next(iter(call.tools)), {}) if call.tools else None)
@@ -83,22 +130,23 @@ class Model:
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         raw = await request.read()
-        call = Call(json.loads(raw), len(raw))
+        call = Call(json.loads(raw), len(raw), headers={k.lower(): v for k, v in request.headers.items()})
         self.calls.append(call)
-        answer = self.script(call)
+        answer = Answer(call.fault, status=400) if call.fault else self.script(call)
+        if answer.raw is not None:
+            return await self._send_raw(request, answer)
         if answer.status != 200:
-            return web.json_response({"error": {"message": answer.text, **answer.extra}}, status=answer.status)
+            error = {"error": {"message": answer.text, **answer.extra}}
+            return web.json_response(error, status=answer.status, headers=answer.headers)
         think, talk = (self.think, self.talk) if call.is_turn else (0, 0)
         await asyncio.sleep(think)
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": "scripted"}
         spent = {"prompt_tokens": len(raw) // 4, "completion_tokens": len(answer.text) // 4 + 1}
         usage = {**spent, "total_tokens": sum(spent.values())}
         message: dict = {"role": "assistant", **answer.extra}
-        if answer.tool:
-            function = {"name": answer.tool[0], "arguments": json.dumps(answer.tool[1])}
-            call_id = f"call_{uuid.uuid4().hex[:12]}"
-            message["tool_calls"] = [{"index": 0, "id": call_id, "type": "function", "function": function}]
-        finish = "tool_calls" if answer.tool else "stop"
+        if tools := [answer.tool] if answer.tool else answer.tools:
+            message["tool_calls"] = [wire_call(index, *tool) for index, tool in enumerate(tools)]
+        finish = answer.finish or ("tool_calls" if tools else "stop")
         if not call.body.get("stream"):
             await asyncio.sleep(talk)
             choice = {"index": 0, "message": {**message, "content": answer.text}, "finish_reason": finish}
@@ -110,7 +158,7 @@ class Model:
             return f"data: {json.dumps(body)}\n\n".encode()
 
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        pieces = re.findall(r"\S+\s*|\s+", answer.text)
+        pieces = answer.pieces or re.findall(r"\S+\s*|\s+", answer.text)
         began = time.perf_counter()
         try:
             await response.prepare(request)
@@ -119,7 +167,17 @@ class Model:
                 if (early := began + talk * i / len(pieces) - time.perf_counter()) > 0.002:
                     await asyncio.sleep(early)
                 await response.write(event({"content": piece}))
+            if answer.hold:
+                await answer.hold.wait()
             await response.write(event({}, finish) + event(None, usage=usage) + b"data: [DONE]\n\n")
         except ConnectionError:
             pass  # the bot cancelled the run or was killed
+        return response
+
+    async def _send_raw(self, request: web.Request, answer: Answer) -> web.StreamResponse:
+        response = web.StreamResponse(status=answer.status, headers=answer.headers)
+        await response.prepare(request)
+        for packet in answer.raw:
+            await response.write(packet)
+            await asyncio.sleep(0.001)
         return response
