@@ -60,6 +60,8 @@ Ending = Literal[
     "empty",
     "step_limit",
     "looping",
+    "set_aside",  # these two are the hub's own
+    "failed",
 ]
 
 

@@ -41,7 +41,10 @@ async def pair(ctx: Context, text: str) -> str | Reply:
 async def _list_requests(ctx: Context, requests: list[Request]) -> str:
     if not requests:
         return ctx.voice.say("Nobody is waiting to be let in.")
-    lines = [ctx.voice.say("Waiting to be let in: {count}. Approve with {p}pair and the code.", count=len(requests)), ""]
+    lines = [
+        ctx.voice.say("Waiting to be let in: {count}. Approve with {p}pair and the code.", count=len(requests)),
+        "",
+    ]
     for request in requests[:MOST_LISTED]:
         channel = (await ctx.db.read(accounts.get, request.account_id)).name
         lines.append(f"- `{request.code}` {literal(request.name)} ({literal(channel)} {literal(request.user_id)})")

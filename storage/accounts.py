@@ -67,7 +67,7 @@ _CHANGE = update(account_state).where(_KEY)
 
 
 def state_value(db: Connection, account_id: int, key: str) -> str | None:
-    return db.scalar(_VALUE, {"account": account_id, "name": key})
+    return db.execute(_VALUE, {"account": account_id, "name": key}).scalar()
 
 
 def save_state(db: Connection, account_id: int, values: Mapping[str, str]) -> None:

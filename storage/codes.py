@@ -29,7 +29,7 @@ def issue(db: Connection, purpose: str, seconds: float) -> str:
     return code
 
 
-def redeem(db: Connection, code: str) -> str | None:
-    """Use the code up, and return its purpose."""
-    valid = (codes.c.digest == _digest(code), codes.c.expires_at > time.time())
-    return db.scalar(delete(codes).where(*valid).returning(codes.c.purpose))
+def redeem(db: Connection, code: str, purpose: str) -> bool:
+    """Use the code up, if it is good for that purpose."""
+    valid = delete(codes).filter_by(digest=_digest(code), purpose=purpose).where(codes.c.expires_at > time.time())
+    return bool(db.execute(valid).rowcount)

@@ -94,7 +94,7 @@ def epoch(db: Connection, conversation_id: int) -> int:
 
 
 def current_thread(db: Connection, conversation_id: int) -> int | None:
-    return db.scalar(_THREAD, {"conversation": conversation_id})
+    return db.execute(_THREAD, {"conversation": conversation_id}).scalar()
 
 
 def new_thread(db: Connection, conversation_id: int) -> int:

@@ -45,12 +45,12 @@ class Database(ABC):
     async def close(self) -> None: ...
 
 
-async def open_database(url: str | None, sqlite_file: Path) -> Database:
-    """Connect and migrate."""
+async def open_database(url: str | None, sqlite_file: Path, *, only_read: bool = False) -> Database:
+    """Connect and migrate. With `only_read` it changes nothing, so a service may be running."""
     if url:
         from storage.postgres import Postgres
 
-        return await Postgres.open(url)
+        return await Postgres.open(url, only_read=only_read)
     from storage.sqlite import Sqlite
 
-    return Sqlite(sqlite_file)
+    return Sqlite(sqlite_file, only_read=only_read)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -12,7 +13,8 @@ def settle(file: IO[bytes], target: Path) -> None:
     """Give a finished temporary file its lasting name, safe from a power cut."""
     file.flush()
     os.fsync(file.fileno())
-    Path(file.name).replace(target)
+    with suppress(FileExistsError):  # a name stands for one content
+        target.hardlink_to(file.name)
     folder = os.open(target.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
@@ -33,7 +35,7 @@ class Files:
         return self._root / "sent" / digest
 
     def temporary(self) -> IO[bytes]:
-        return tempfile.NamedTemporaryFile(dir=self._scratch, delete=False)
+        return tempfile.NamedTemporaryFile(dir=self._scratch)
 
     def store(self, content: IO[bytes]) -> tuple[str, int]:
         """Copy a file for sending, once however often it is sent. Returns its digest and size."""
@@ -41,7 +43,7 @@ class Files:
             shutil.copyfileobj(content, copy)
             size = copy.tell()
             copy.seek(0)
-            digest = hashlib.file_digest(copy, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(copy, "sha256").hexdigest()  # type: ignore[call-overload]
             settle(copy, self.stored(digest))
         return digest, size
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 
 from storage.tables import inbox
 
-Kind = Literal["message", "command", "overheard", "stranger", "flood", "claim"]
+Kind = Literal["message", "command", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"]
 MOST_AT_ONCE = 100
 MOST_OVERHEARD = 50
 
@@ -35,7 +35,7 @@ _FIND = _ALL.where(*(_C[key] == bindparam(key) for key in ("account_id", "chat",
 _GET = _ALL.where(_C.id == bindparam("row"))
 _ADD = insert(inbox).returning(_C.id)
 _IN_STATE = _ALL.where(*(_C[key] == bindparam(key) for key in ("state", "conversation_id", "express")))
-_OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE)
+_OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE + MOST_OVERHEARD)
 _FIRST = _IN_STATE.order_by(_C.id).limit(1)
 _CHANGE = update(inbox).where(_C.id == bindparam("row"))
 _CLOSE = _CHANGE.where(_C.state == "waiting")
@@ -91,13 +91,15 @@ def next_express(db: Connection, conversation_id: int) -> Message | None:
 
 def head(db: Connection, conversation_id: int) -> list[Message]:
     """What goes next: one command, or one person's messages up to the first that is anything else."""
-    waiting = in_state(db, conversation_id, "waiting")
+    waiting = in_state(db, conversation_id, "waiting")[:MOST_AT_ONCE]
     run = takewhile(lambda row: row.kind == "message" and row.person_id == waiting[0].person_id, waiting)
     return list(run) or waiting[:1]
 
 
 def take(db: Connection, messages: Sequence[Message], turn_id: int) -> list[Message]:
     """Give a turn these messages, and the lines overheard before them. Returns them all, in order."""
+    if not messages:
+        return []
     overheard = [row for row in in_state(db, messages[0].conversation_id, "overheard") if row.id < messages[-1].id]
     taken = sorted([*overheard, *messages])
     db.execute(_CHANGE, [{"row": row.id, "state": "taken", "turn_id": turn_id} for row in taken])

@@ -9,16 +9,19 @@ from storage.database import StorageError
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def migrate(db: Connection) -> None:
-    """Apply what is missing, inside the caller's transaction."""
+def is_current(db: Connection) -> bool:
     # Each file starts with its revision, so the usual start needs no import of Alembic.
     known = sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/*.py"))
     found = inspect(db).has_table("alembic_version") and db.scalar(text("SELECT version_num FROM alembic_version"))
-    if found == known[-1]:
-        return
     if found and found not in known:
         raise StorageError(f"the database has schema {found}, from a newer release of Hubbub: upgrade Hubbub")
+    return bool(found == known[-1])
 
+
+def migrate(db: Connection) -> None:
+    """Apply what is missing, inside the caller's transaction."""
+    if is_current(db):
+        return
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": db})

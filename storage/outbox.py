@@ -25,6 +25,7 @@ class Letter(NamedTuple):
     topic: str
     audience: str
     route: str
+    trace: str | None
 
 
 class OpenPreview(NamedTuple):
@@ -38,8 +39,8 @@ _C = outbox.c
 _DEAD = text("outbox.state = 'dead'")
 _IN_CHAT = (UNSENT, _C.account_id == bindparam("account"), _C.chat == bindparam("place"))
 _HEAD = (
-    select(*(_C[name] if name in _C else conversations.c[name] for name in Letter._fields))
-    .join_from(outbox, conversations)
+    select(*(_C[name] if name in _C else conversations.c[name] for name in Letter._fields[:-1]), inbox.c.trace)
+    .select_from(outbox.join(conversations).outerjoin(inbox, inbox.c.id == _C.inbox_id))
     .where(*_IN_CHAT)
     .order_by(_C.id)
     .limit(1)
@@ -67,7 +68,7 @@ def new_key() -> str:
 
 def head(db: Connection, account_id: int, chat: str) -> Letter | None:
     row = db.execute(_HEAD, {"account": account_id, "place": chat}).first()
-    return Letter(*row) if row else None
+    return Letter._make(row) if row else None
 
 
 def unsent_chats(db: Connection, account_id: int) -> list[str]:

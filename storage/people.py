@@ -14,7 +14,8 @@ class Person(NamedTuple):
     id: int
     name: str
     role: Role
-    language: str
+    language: str  # their own choice
+    locale: str  # what their app last said
 
 
 class Known(NamedTuple):
@@ -43,7 +44,7 @@ def get(db: Connection, person_id: int) -> Person:
 
 def find(db: Connection, account: Account, user_id: str) -> Known | None:
     row = db.execute(_FIND, _key(account, user_id)).first()
-    return Known(Person(*row[:4]), *row[4:]) if row else None
+    return Known(Person(*row[:5]), *row[5:]) if row else None
 
 
 def paired(db: Connection, workspace_id: int | None) -> list[Known]:
@@ -51,7 +52,7 @@ def paired(db: Connection, workspace_id: int | None) -> list[Known]:
     query = _KNOWN.where(identities.c.paired).order_by(people.c.id)
     if workspace_id:
         query = query.where(identities.c.workspace_id == workspace_id)
-    return [Known(Person(*row[:4]), *row[4:]) for row in db.execute(query)]
+    return [Known(Person(*row[:5]), *row[5:]) for row in db.execute(query)]
 
 
 def add(db: Connection, account: Account, user_id: str, name: str) -> Person:
@@ -78,6 +79,13 @@ def unpair(db: Connection, person_id: int) -> None:
 def has_chat_admin(db: Connection) -> bool:
     admin = (people.c.role == "admin", identities.c.person_id == people.c.id, identities.c.realm != TERMINAL)
     return bool(db.scalar(select(exists().where(*admin))))
+
+
+def describe(db: Connection, person: Person, name: str, locale: str) -> None:
+    """Keep what a platform says of someone, for lists and for messages that answer nothing."""
+    now = {"name": name or person.name, "locale": locale or person.locale}
+    if now != {"name": person.name, "locale": person.locale}:
+        db.execute(update(people).where(people.c.id == person.id).values(now))
 
 
 def set_language(db: Connection, person_id: int, language: str) -> None:

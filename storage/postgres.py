@@ -12,7 +12,7 @@ from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T, Unava
 from storage.migrate import migrate
 
 try:
-    import asyncpg
+    import asyncpg  # type: ignore[import-untyped]
 except ImportError as error:
     raise StorageError("database.url needs Hubbub's `postgres` extra: pip install '.[postgres]'") from error
 
@@ -27,7 +27,7 @@ class Postgres(Database):
         self._reader = engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @classmethod
-    async def open(cls, url: str) -> Self:
+    async def open(cls, url: str, *, only_read: bool) -> Self:
         # asyncpg reads the URL itself, so that libpq's options such as sslmode work.
         engine = create_async_engine(
             "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(url), pool_size=10, **ENGINE_OPTIONS
@@ -36,9 +36,10 @@ class Postgres(Database):
         lock = None
         try:
             lock = await engine.connect()
-            if not await lock.scalar(select(func.pg_try_advisory_lock(SERVICE_LOCK))):
-                raise StorageError("another Hubbub is using it")
-            await lock.run_sync(migrate)
+            if not only_read:
+                if not await lock.scalar(select(func.pg_try_advisory_lock(SERVICE_LOCK))):
+                    raise StorageError("another Hubbub is using it")
+                await lock.run_sync(migrate)
             await lock.commit()
         except (StorageError, *FAILURES) as error:
             if lock:

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any, Concatenate, cast
 
 from sqlalchemy import URL, Connection, NullPool, create_engine
 from sqlalchemy.exc import DatabaseError, OperationalError
@@ -23,7 +23,7 @@ FAILURES = (OperationalError, sqlite3.OperationalError)
 
 
 class Sqlite(Database):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, only_read: bool) -> None:
         path.touch(mode=0o600)
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -34,10 +34,12 @@ class Sqlite(Database):
         )
         try:
             self._writer, self._reader = engine.connect(), engine.connect()
-            self._driver: Any = self._writer.connection.driver_connection
+            self._driver = cast(sqlite3.Connection, self._writer.connection.driver_connection)
             self._driver.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; BEGIN")
-            migrate(self._writer)
-            self._driver.executescript("COMMIT; PRAGMA foreign_keys=ON")
+            if not only_read:
+                migrate(self._writer)
+            self._driver.commit()
+            self._driver.execute("PRAGMA foreign_keys=ON")
         except (DatabaseError, sqlite3.DatabaseError) as error:
             raise StorageError(f"{path} cannot be opened: {getattr(error, 'orig', error)}") from error
         self._jobs: list[Job] = []

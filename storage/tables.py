@@ -85,6 +85,7 @@ people = _table(
     _column("name", Prose),
     _column("role", Text),  # admin, member or guest
     _column("language", Text, ""),
+    _column("locale", Prose, ""),
 )
 
 identities = _table(

@@ -101,8 +101,9 @@ class InProcess(Installation):
         from hub.service import Service
 
         self.service = Service(Home(self.home))
-        self.task = asyncio.create_task(self.service.run())
-        await until(lambda: self.service.started.is_set() or self.task.done())
+        started = asyncio.Event()
+        self.task = asyncio.create_task(self.service.run(started.set))
+        await until(lambda: started.is_set() or self.task.done())
         if self.task.done():
             self.task.result()
 

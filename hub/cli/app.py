@@ -1,0 +1,95 @@
+"""The verbs. Each imports what it needs when it runs, so that `--help` and the clients start at once."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from hub.home import Home, StartError
+
+app = typer.Typer(
+    help="One AI agent in every chat your team uses. Everything is kept in $HUBBUB_HOME (~/.hubbub).",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can print local variables, and so keys
+)
+Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except StartError as error:
+        print(f"hubbub: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@app.command()
+def serve() -> None:
+    """Run the service in the foreground."""
+    from hub.cli.serve import run
+
+    with _explained():
+        run(Home())
+
+
+@app.command()
+def setup() -> None:
+    """Connect a model and your chats, checking each key as you go."""
+    from hub.cli.setup import run
+
+    with _explained():
+        run(Home())
+
+
+@app.command()
+def doctor() -> None:
+    """Check the installation, and say how to fix what is wrong."""
+    from hub.cli.doctor import run
+
+    raise typer.Exit(run(Home()))
+
+
+@app.command()
+def chat(
+    message: Words = None,
+    print_: Annotated[bool, typer.Option("--print", "-p", help="Print one answer and exit.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one answer as JSON and exit.")] = False,
+    name: Annotated[str, typer.Option("--chat", help="Continue the conversation with this name.")] = "",
+) -> None:
+    """Talk to the agent. With --print or --json, the message may also come from standard input."""
+    from hub.cli.chat import converse, once
+
+    text = " ".join(message or ())
+    with _explained():
+        if print_ or json:
+            raise typer.Exit(once(Home(), text or sys.stdin.read(), name, as_json=json))
+        converse(Home(), text, name or "main")
+
+
+def _command(verb: str, words: list[str] | None) -> None:
+    from hub.cli.chat import once
+
+    with _explained():
+        raise typer.Exit(once(Home(), " ".join([f"/{verb}", *(words or ())]), "admin", as_command=True))
+
+
+@app.command()
+def pair(words: Words = None) -> None:
+    """List pairing requests, or answer one: CODE, CODE admin, or deny CODE."""
+    _command("pair", words)
+
+
+@app.command()
+def unpair(number: Words = None) -> None:
+    """List paired people, or take one's access away."""
+    _command("unpair", number)
+
+
+@app.command()
+def trace(reference: str) -> None:
+    """Show what happened to the message with this reference."""
+    _command("trace", [reference])

@@ -1,0 +1,62 @@
+"""Live checks of a model or a channel, for `setup` and `doctor`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich import get_console
+from rich.text import Text
+
+from agent.models import ModelError, Models
+from agent.settings import ModelSettings
+from channels.errors import BadCredentials, ChannelError
+from channels.settings import ChannelSettings
+from hub import logs
+from hub.config.schema import adapter
+from hub.links import IDENTIFY_SECONDS, NETWORK_FAILURES
+from hub.network import open_session
+
+NETWORK_FIX = "Check the address and this machine's network. Behind a proxy, set HTTPS_PROXY."
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    text: str
+    fix: str = ""
+
+
+async def check_model(models: Sequence[ModelSettings], name: str) -> Finding:
+    subject = f"model {name}"
+    async with open_session() as http:
+        try:
+            await Models(models, http).check(name)
+        except (ModelError, ValueError) as error:
+            fix = "Check its api_key, base_url and model in config.yaml, or run `hubbub setup`."
+            return Finding(subject, False, logs.reason(error), fix)
+    return Finding(subject, True, "answers")
+
+
+async def check_channel(name: str, settings: ChannelSettings) -> list[Finding]:
+    """The first finding says whether the credentials work; the rest is advice."""
+    subject = f"channel {name}"
+    async with open_session(settings.proxy, settings.ca_file) as http:
+        channel = adapter(settings.platform)(settings, http)
+        try:
+            async with asyncio.timeout(IDENTIFY_SECONDS):
+                identity = await channel.identify()
+                advice = await channel.diagnose()
+        except BadCredentials as error:
+            return [Finding(subject, False, logs.reason(error), "Run `hubbub setup` and enter its credentials again.")]
+        except (ChannelError, *NETWORK_FAILURES) as error:
+            return [Finding(subject, False, logs.reason(error), NETWORK_FIX)]
+    return [
+        Finding(subject, True, f"signed in as {identity.name}"),
+        *(Finding(subject, True, *each) for each in advice),
+    ]
+
+
+def show(finding: Finding) -> None:
+    mark = ("✗ ", "red") if not finding.ok else ("! ", "yellow") if finding.fix else ("✓ ", "green")
+    fix = f"\n  Fix: {finding.fix}" if finding.fix else ""
+    get_console().print(Text.assemble(mark, (finding.subject, "bold"), f": {finding.text}{fix}"), soft_wrap=True)

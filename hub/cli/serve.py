@@ -1,0 +1,51 @@
+"""`hubbub serve`."""
+
+import asyncio
+import gc
+import signal
+from contextlib import suppress
+
+import uvloop
+
+from hub.home import Home
+
+
+def run(home: Home) -> None:
+    gc.disable()  # importing makes a million objects and no garbage
+    uvloop.run(_serve(home))
+
+
+async def _serve(home: Home) -> None:
+    from hub import logs
+    from hub.service import Service
+
+    logs.configure("info")
+    service = Service(home)
+    settings = service.config.settings
+    logs.configure(settings.logging.level, settings.logging.format)
+    loop = asyncio.get_running_loop()
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def started() -> None:
+        gc.freeze()
+        gc.enable()
+        lines = [f"Hubbub is running. Health: {settings.server.url}/healthz"]
+        if not settings.models:
+            lines.append("No model yet: run `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY.")
+        if not settings.channels:
+            lines.append("No channel yet: run `hubbub setup`. `hubbub chat` works without one.")
+        if service.admin_code:
+            lines.append(f"To become the admin, send the bot this one-time code: {service.admin_code}")
+        print(*lines, sep="\n", flush=True)
+
+    def drain() -> None:
+        print("Finishing the answers in progress. Signal again to stop at once; nothing is lost.", flush=True)
+        service.stop(settings.server.drain_seconds)
+        for number in signals:
+            loop.add_signal_handler(number, running.cancel)
+
+    running = asyncio.create_task(service.run(started))
+    for number in signals:
+        loop.add_signal_handler(number, drain)
+    with suppress(asyncio.CancelledError):
+        await running

@@ -1,0 +1,149 @@
+"""`hubbub setup`: asks, checks each answer live, and saves as it goes."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import aiohttp
+from pydantic import SecretStr
+from rich import get_console
+from rich.markdown import Markdown
+from rich.prompt import Confirm, IntPrompt, Prompt
+
+from hub import logs
+from hub.cli.checks import Finding, check_channel, check_model, show
+from hub.config.reading import ANTHROPIC, OPENAI, environment, implied_by, read_document, read_settings
+from hub.config.saving import save
+from hub.config.schema import Settings, adapter, platforms
+from hub.home import Home, StartError
+from hub.network import open_session
+
+console = get_console()
+SKIP = "skip"
+HOSTED = {"openai": OPENAI, "anthropic": ANTHROPIC}
+SERVERS = {
+    "deepseek": "https://api.deepseek.com/v1",
+    "ollama": "http://localhost:11434/v1",
+    "llama.cpp": "http://localhost:8080/v1",
+    "vllm": "http://localhost:8000/v1",
+    "other": "https://openrouter.ai/api/v1",
+}
+
+
+class Draft:
+    """The saved settings with one change, which is saved only once it has been checked."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._secrets = home, dict[str, str]()
+        self.env = environment(home)
+        os.environ.update({name: value for name, value in self.env.items() if name.upper().endswith("_PROXY")})
+        self.document = read_document(home)
+        # Writing a section would otherwise switch off what the environment had set up.
+        for section, implied in implied_by(self.env).items():
+            if self.document.get(section) is None:
+                self.document[section] = deepcopy(implied)
+
+    def secret(self, label: str, variable: str, *, optional: bool = False) -> str:
+        """Ask for a secret, and return the reference that config.yaml holds in its place."""
+        variable = re.sub(r"\W", "_", variable).upper()
+        hint = f" (Enter keeps ${variable})" if self.env.get(variable) else " (Enter for none)" if optional else ""
+        while not (value := Prompt.ask(label + hint, password=sys.stdin.isatty()).strip()) and not hint:
+            pass
+        if value:
+            self.keep(variable, value)
+        return f"${variable}" if self.env.get(variable) else ""
+
+    def keep(self, variable: str, value: str) -> None:
+        self._secrets[variable] = self.env[variable] = value
+        logs.hide_secrets_in(SecretStr(value))
+        if os.environ.get(variable, value) != value:
+            console.print(f"${variable} is also set in this shell, and that value wins: unset it.", style="yellow")
+
+    def settings(self) -> Settings:
+        return read_settings(self._home, self.env, self.document)
+
+    def save(self) -> None:
+        save(self._home, {key: value for key, value in self.document.items() if value} or {}, self._secrets)
+
+
+def run(home: Home) -> None:
+    logs.configure("error", "text")
+    try:
+        console.print("[bold]1. A model[/]")
+        while (provider := _choose("Provider", [*HOSTED, *SERVERS, SKIP])) != SKIP:
+            if _conclude(draft := Draft(home), _add_model(draft, provider)):
+                break
+        console.print("\n[bold]2. Your chats[/]")
+        while (platform := _choose("Add a channel", [*platforms(), SKIP])) != SKIP:
+            _conclude(draft := Draft(home), _add_channel(draft, platform))
+    except EOFError:
+        raise StartError("setup was cut short; the steps that were finished are saved") from None
+    console.print(f"\nSettings are in {home.root}. Start with `hubbub serve`, or try `hubbub chat`.", markup=False)
+
+
+def _choose(question: str, choices: Sequence[str]) -> str:
+    return Prompt.ask(question, choices=list(choices), default=SKIP, case_sensitive=False)
+
+
+def _conclude(draft: Draft, findings: Sequence[Finding]) -> bool:
+    for finding in findings:
+        show(finding._replace(fix="") if not finding.ok else finding)
+    if keep := findings[0].ok or (findings[0].subject != "settings" and Confirm.ask("Save it anyway?", default=False)):
+        draft.save()
+    return keep
+
+
+def _add_model(draft: Draft, provider: str) -> list[Finding]:
+    block: dict[str, Any] = {"name": provider, **HOSTED.get(provider, {"use": OPENAI["use"]})}
+    if provider in HOSTED:
+        block["api_key"] = draft.secret("API key", f"{provider}_API_KEY")
+        block["model"] = Prompt.ask("Model", default=block["model"])
+    else:
+        block["base_url"] = Prompt.ask("Base URL", default=SERVERS[provider]).strip().rstrip("/")
+        # Never left out, or the client would send this server $OPENAI_API_KEY.
+        block["api_key"] = draft.secret("API key", f"{provider}_API_KEY", optional=True) or "none"
+        offered = asyncio.run(_offered(block["base_url"], draft.env.get(block["api_key"][1:], "none")))
+        if offered:
+            console.print(f"It offers: {', '.join(list(offered)[:20])}", markup=False)
+        block["model"] = Prompt.ask("Model", default=next(iter(offered), ...))
+        block["context_window"] = IntPrompt.ask(
+            "Context window, in tokens", default=offered.get(block["model"]) or 32768
+        )
+    draft.document["models"] = [block, *(each for each in draft.document["models"] if each.get("name") != provider)]
+    try:
+        return [asyncio.run(check_model(draft.settings().models, provider))]
+    except StartError as error:
+        return [Finding("settings", False, str(error))]
+
+
+async def _offered(base_url: str, key: str) -> dict[str, int | None]:
+    """The server's models, with their context windows where it says them."""
+    try:
+        async with open_session() as http, asyncio.timeout(10):
+            response = await http.get(f"{base_url}/models", headers={"Authorization": f"Bearer {key}"})
+            return {
+                each["id"]: each.get("context_length") or each.get("max_model_len") or each.get("meta", {}).get("n_ctx")
+                for each in (await response.json())["data"]
+            }
+    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+        return {}  # the check that follows says what is wrong
+
+
+def _add_channel(draft: Draft, platform: str) -> list[Finding]:
+    try:
+        kind = adapter(platform)
+        console.print(Markdown(kind.setup_steps), soft_wrap=True)
+        block = draft.document["channels"].setdefault(platform, {})
+        block["enabled"] = True
+        for key, field in kind.settings_model.model_fields.items():
+            if field.annotation is SecretStr and field.is_required():
+                block[key] = draft.secret(key, f"{platform}_{key}")
+            elif field.is_required() and key != "platform":
+                block[key] = Prompt.ask(key).strip()
+        return asyncio.run(check_channel(platform, draft.settings().channels[platform]))
+    except (StartError, ValueError) as error:
+        return [Finding("settings", False, str(error))]

@@ -1,0 +1,1 @@
+"""What config.yaml may hold, and how it is read, watched and saved."""

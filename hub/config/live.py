@@ -1,0 +1,94 @@
+"""The settings in force. An edit applies to the next message; a bad edit changes nothing."""
+
+import os
+from pathlib import Path
+
+import aiohttp
+import structlog
+
+from agent.models import Models
+from hub import logs
+from hub.config.reading import read_document, read_env, read_settings
+from hub.config.schema import Settings
+from hub.home import Home, StartError
+
+log = structlog.get_logger()
+ACCESS = {"allowed_users", "allowed_bots"}
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def _needing_restart(settings: Settings) -> object:
+    channels = {name: dict(channel) | dict.fromkeys(ACCESS) for name, channel in settings.channels.items()}
+    return channels, settings.server, settings.database, settings.queue, settings.logging
+
+
+class Config:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._inherited = {name: value for name, value in os.environ.items() if value}
+        self._stamps = (_stamp(home.config), _stamp(home.env))
+        self._exported: dict[str, str] = {}
+        self._had_keys = False
+        self._http: aiohttp.ClientSession | None = None
+        self._settings = self._read()
+        self.problem = ""  # why the file on disk is not the one in force
+
+    def use(self, http: aiohttp.ClientSession) -> None:
+        """Build the models. The session comes later than the settings, as .env may name its proxy."""
+        self._http = http
+        self._models = self._build(self._settings)
+
+    @property
+    def settings(self) -> Settings:
+        self._refresh()
+        return self._settings
+
+    @property
+    def models(self) -> Models:
+        self._refresh()
+        return self._models
+
+    def _read(self) -> Settings:
+        saved, document = read_env(self._home), read_document(self._home)
+        if self._had_keys and not document:  # an editor is halfway through saving
+            raise StartError(f"{self._home.config} is empty or gone")
+        env = saved | self._inherited
+        logs.hide_secrets_in(env)
+        settings = read_settings(self._home, env, document)
+        logs.hide_secrets_in(settings.model_dump())
+        # Model classes and proxy look-ups read the environment themselves.
+        for name in self._exported.keys() - saved.keys():
+            os.environ.pop(name, None)
+        self._exported = {name: value for name, value in saved.items() if name not in self._inherited}
+        os.environ.update(self._exported)
+        self._had_keys = bool(document)
+        return settings
+
+    def _build(self, settings: Settings) -> Models:
+        assert self._http
+        try:
+            return Models(settings.models, self._http)
+        except ValueError as error:
+            raise StartError(f"{self._home.config}: {logs.redact(str(error))}") from None
+
+    def _refresh(self) -> None:
+        stamps = (_stamp(self._home.config), _stamp(self._home.env))
+        if stamps == self._stamps or not self._http:
+            return
+        self._stamps = stamps
+        try:
+            settings = self._read()
+            self._models = self._build(settings)
+        except StartError as error:
+            self.problem = str(error)
+            log.error("the edit is ignored, and the last good settings stay in force", problem=self.problem)
+            return
+        log.info("settings reloaded", restart_needed=_needing_restart(settings) != _needing_restart(self._settings))
+        self._settings, self.problem = settings, ""

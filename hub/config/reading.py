@@ -1,0 +1,138 @@
+"""Reads config.yaml and .env into settings, or says exactly what is wrong with them."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dotenv.parser import parse_stream
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from hub.config.schema import Settings
+from hub.home import Home, StartError
+
+MOST_BYTES = 1 << 20
+MOST_VALUES = 100_000  # YAML aliases can multiply a small file
+VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+OPENAI = {"use": "langchain_openai:ChatOpenAI", "model": "gpt-5", "api_key": "$OPENAI_API_KEY"}
+ANTHROPIC = {"use": "langchain_anthropic:ChatAnthropic", "model": "claude-sonnet-4-5", "api_key": "$ANTHROPIC_API_KEY"}
+Where = tuple[str | int, ...]
+
+
+def _text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise StartError(f"{path} is over {MOST_BYTES >> 20} MB")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except (OSError, UnicodeDecodeError) as error:
+        raise StartError(f"{path} cannot be read as UTF-8 text: {error}") from error
+
+
+def read_env(home: Home) -> dict[str, str]:
+    values = {}
+    for line in parse_stream(io.StringIO(_text(home.env))):
+        if line.error or (line.key and line.value is None):
+            raise StartError(f"{home.env}, line {line.original.line}: expected NAME=value")
+        if line.key:
+            values[line.key] = line.value or ""
+    return values
+
+
+def read_document(home: Home) -> dict[str, Any]:
+    """config.yaml as written, with its comments and line numbers."""
+    try:
+        document = YAML().load(_text(home.config))
+    except MarkedYAMLError as error:
+        # Only the problem, never the snippet or the values: the line may hold a key.
+        problem = re.sub(" with value.*", "", error.problem) if isinstance(error, DuplicateKeyError) else error.problem
+        raise StartError(f"{home.config}, line {error.problem_mark.line + 1}: {problem}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise StartError(f"{home.config} is not valid YAML: {error}") from None
+    if not isinstance(document, dict | None):
+        raise StartError(f"{home.config}, line 1: expected keys such as `models:` and `channels:`")
+    return document or {}
+
+
+def implied_by(env: Mapping[str, str]) -> dict[str, Any]:
+    """What well-known variables set up, for the sections that config.yaml leaves out."""
+    models = [
+        {"name": name, **defaults, "model": env.get(f"{name.upper()}_MODEL") or defaults["model"]}
+        for name, defaults in (("openai", OPENAI), ("anthropic", ANTHROPIC))
+        if env.get(f"{name.upper()}_API_KEY")
+    ]
+    channels = {}
+    if env.get("TELEGRAM_BOT_TOKEN"):
+        channels["telegram"] = {"bot_token": "$TELEGRAM_BOT_TOKEN"}
+    if env.get("SLACK_BOT_TOKEN") or env.get("SLACK_APP_TOKEN"):
+        channels["slack"] = {"bot_token": "$SLACK_BOT_TOKEN", "app_token": "$SLACK_APP_TOKEN"}
+    for name, block in channels.items():
+        block |= {key: f"${var}" for key in ("api_base", "allowed_users") if env.get(var := f"{name}_{key}".upper())}
+    return {"models": models, "channels": channels}
+
+
+def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any]) -> Settings:
+    problems: list[tuple[Where, str]] = []
+    budget = iter(range(MOST_VALUES))
+
+    def expand(value: Any, where: Where) -> Any:
+        def look_up(match: re.Match[str]) -> str:
+            if not (found := match[1] or env.get(name := match[2] or match[3])):
+                problems.append((where, f"${name} is not set in the environment or in .env (write $$ for a dollar)"))
+            return found or ""
+
+        if next(budget, None) is None or len(where) > 50:
+            raise StartError(f"{home.config} holds over {MOST_VALUES} values, or nests them over 50 deep")
+        if isinstance(value, Mapping):
+            return {key: expand(item, (*where, key)) for key, item in value.items() if _in_force(where, item)}
+        if isinstance(value, list):
+            return [expand(item, (*where, index)) for index, item in enumerate(value)]
+        return VARIABLE.sub(look_up, value) if isinstance(value, str) else value
+
+    given = expand({**implied_by(env), **document}, ())
+    if not problems:
+        try:
+            return Settings.model_validate(given)
+        except ValidationError as invalid:
+            problems += [(error["loc"], _plainly(error["type"], error["msg"])) for error in invalid.errors()]
+    raise StartError("\n".join(f"{_place(home, document, where)}: {problem}" for where, problem in problems))
+
+
+def _in_force(parent: Where, value: Any) -> bool:
+    """An empty section sets nothing, and a channel that is off needs no secrets and no import."""
+    if parent == ("channels",) and isinstance(value, Mapping):
+        return str(value.get("enabled")).lower() not in ("false", "no", "off")
+    return bool(parent) or value is not None
+
+
+def _plainly(kind: str, message: str) -> str:
+    known = {
+        "extra_forbidden": "unknown key",
+        "missing": "this key is missing",
+        "model_type": "expected a block of keys",
+    }
+    return known.get(kind) or message.removeprefix("Value error, ")
+
+
+def _place(home: Home, document: Any, where: Where) -> str:
+    lines = list(_lines(document, where))
+    return f"{home.config}{f', line {lines[-1]}' if lines else ''}: {'.'.join(map(str, where))}"
+
+
+def _lines(node: Any, where: Where) -> Iterator[int]:
+    with suppress(AttributeError, LookupError, TypeError):  # the path ends where the key is missing
+        for step in where:
+            yield node.lc.data[step][0] + 1
+            node = node[step]
+
+
+def environment(home: Home) -> dict[str, str]:
+    """.env under the real environment."""
+    return read_env(home) | {name: value for name, value in os.environ.items() if value}

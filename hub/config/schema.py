@@ -1,0 +1,94 @@
+"""The keys of config.yaml. Each package owns its own section."""
+
+from importlib.metadata import entry_points
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, field_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+
+from agent.settings import AgentSettings, ModelSettings
+from channels.contract import Channel
+from channels.settings import ChannelSettings
+
+
+def platforms() -> list[str]:
+    return sorted(entry_points(group="hubbub.channels").names)
+
+
+def adapter(platform: str) -> type[Channel[Any]]:
+    """Import a platform's adapter."""
+    for entry in entry_points(group="hubbub.channels", name=platform):
+        try:
+            found: type[Channel[Any]] = entry.load()
+        except ImportError as error:
+            raise ValueError(f"{error}; install Hubbub's `{platform}` extra: pip install '.[{platform}]'") from error
+        return found
+    raise ValueError(f"{platform} is not a platform; use one of {', '.join(platforms())}, or set `platform`")
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Server(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(2026, ge=1, le=65535)
+    drain_seconds: float = Field(25, ge=0)
+
+    @property
+    def url(self) -> str:
+        return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+
+class DatabaseSettings(Section):
+    url: str | None = Field(None, pattern=r"^postgres(ql)?://")
+
+
+class QueueSettings(Section):
+    max_turns: int = Field(200, ge=1)
+    max_turns_per_chat: int = Field(10, ge=1)
+
+
+class Logging(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    format: Annotated[Literal["auto", "json", "text"], BeforeValidator(_lower)] = "auto"
+
+
+class Settings(Section):
+    models: list[ModelSettings] = []
+    channels: dict[str, SerializeAsAny[ChannelSettings]] = {}
+    agent: AgentSettings = AgentSettings()
+    language: Annotated[Literal["en", "zh"], BeforeValidator(_lower)] = "en"
+    server: Server = Server()
+    database: DatabaseSettings = DatabaseSettings()
+    queue: QueueSettings = QueueSettings()
+    logging: Logging = Logging()
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _by_platform(cls, blocks: object) -> object:
+        """Let each adapter's own model check its block."""
+        if not isinstance(blocks, dict):
+            return blocks
+        checked, errors = {}, []
+        for name, block in blocks.items():
+            try:
+                if not isinstance(block, dict):
+                    raise ValueError("should be a block of settings, such as `bot_token: ...`")
+                block = {"platform": str(name).lower(), **block}
+                checked[name] = adapter(block["platform"]).settings_model.model_validate(block)
+            except ValidationError as invalid:
+                errors += [((name, *error["loc"]), error["type"], error["msg"]) for error in invalid.errors()]
+            except ValueError as error:
+                errors.append(((name,), "value_error", str(error)))
+        if errors:
+            details = [
+                InitErrorDetails(type=PydanticCustomError(kind, "{why}", {"why": why}), loc=where, input=None)
+                for where, kind, why in errors
+            ]
+            raise ValidationError.from_exception_data("channels", details)
+        return {name: channel for name, channel in checked.items() if channel.enabled}

@@ -1,0 +1,170 @@
+"""Shows an answer while it is written. Every call here may be dropped, and none goes ahead of the outbox."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+import structlog
+from sqlalchemy import Connection
+
+from channels.contract import Streaming
+from channels.errors import ChannelError, RetryLater, UnknownOutcome
+from channels.markdown import parse
+from channels.messages import Address, Preview
+from hub import logs
+from hub.delivery.courier import Courier
+from hub.links import NETWORK_FAILURES, Link
+from hub.records import Recipient
+from hub.tasks import Background
+from storage import outbox
+from storage.conversations import StaleEpoch
+from storage.database import Database
+
+log = structlog.get_logger()
+QUIET_SECONDS = 0.3  # an answer that is ready by then needs no preview
+CALL_SECONDS = 10
+DRAFT_REFRESH_SECONDS = 20
+Write = Callable[[Callable[[Connection], int | None]], Awaitable[int | None]]
+
+
+@dataclass
+class Bubble:
+    """The preview of one text that the turn will queue."""
+
+    key: str = field(default_factory=lambda: f"{outbox.new_key()}ffff")
+    text: str = ""
+    tools: Sequence[str] = ()
+    handle: str = ""
+    shown: tuple[str, Sequence[str]] = ("", ())
+    shown_at: float = 0
+    broken: bool = False
+
+
+class Previews:
+    """One turn's typing signal, drafts and edits."""
+
+    def __init__(self, db: Database, courier: Courier, background: Background, link: Link, to: Recipient, write: Write):
+        """`write` checks the turn's epoch."""
+        self._db, self._courier, self._background, self._link, self._write = db, courier, background, link, write
+        self._recipient, here = to, to.conversation
+        self._to = Address(
+            chat=here.chat, topic=here.topic, group=here.group, user=to.user, reply_to=to.reply_to, route=to.route
+        )
+        self._mode = link.channel.streaming(self._to)
+        self._bubble = Bubble()
+        self._changed = asyncio.Event()
+        self._task = background.spawn(self._run())
+
+    def show(self, text: str) -> None:
+        self._bubble.text, self._bubble.tools = text, ()
+        self._changed.set()
+
+    def working(self, tools: Sequence[str]) -> None:
+        self._bubble.tools = tuple(dict.fromkeys(tools))
+        self._changed.set()
+
+    def next_bubble(self) -> None:
+        """The text so far is in the outbox, and takes over its preview."""
+        self._bubble = Bubble()
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    async def _run(self) -> None:
+        able = self._link.channel.capabilities
+        interval = able.group_preview_seconds if self._to.group else able.preview_seconds
+        signal_at = 0.0
+        await asyncio.sleep(QUIET_SECONDS)
+        while True:
+            self._changed.clear()
+            if self._due():
+                if await self._may_send(in_chat=self._mode is Streaming.MESSAGE):
+                    await self._update(self._bubble)
+                await asyncio.sleep(interval)
+                continue
+            if able.typing_seconds and not self._bubble.shown_at and time.monotonic() >= signal_at:
+                signal_at = time.monotonic() + able.typing_seconds
+                if await self._may_send(in_chat=False):
+                    await self._attempt(self._link.channel.typing(self._to))
+                continue
+            timer = asyncio.get_running_loop().call_later(able.typing_seconds or 5, self._changed.set)
+            await self._changed.wait()
+            timer.cancel()
+
+    def _due(self) -> bool:
+        bubble = self._bubble
+        if self._mode is Streaming.NONE or bubble.broken or not (bubble.text.strip() or bubble.tools):
+            return False
+        fading = self._mode is Streaming.DRAFT and time.monotonic() - bubble.shown_at > DRAFT_REFRESH_SECONDS
+        return fading or (self._head(bubble), bubble.tools) != bubble.shown
+
+    def _head(self, bubble: Bubble) -> str:
+        return bubble.text[: self._link.channel.capabilities.max_text]
+
+    async def _may_send(self, *, in_chat: bool) -> bool:
+        pacing, chat = self._link.pacing, self._to.chat
+        if (self._link.account.id, chat) in self._courier.lanes or pacing.paused_for(chat):
+            return False
+        return await pacing.spare(self._to, in_chat=in_chat)
+
+    async def _update(self, bubble: Bubble) -> None:
+        if self._mode is Streaming.DRAFT:
+            await self._attempt(self._show(bubble))
+            return
+        # A task of its own: it must outlive the turn, to store the id of a message that it made.
+        calls, opener = self._courier.previewing, self._recipient.inbox_id
+        calls[opener] = call = self._background.spawn(self._show_in_message(bubble))
+        call.add_done_callback(lambda _: calls.pop(opener, None))
+        await asyncio.wait([call])
+
+    async def _show_in_message(self, bubble: Bubble) -> None:
+        if bubble.handle:
+            await self._attempt(self._show(bubble))
+            return
+
+        def open_row(db: Connection) -> int | None:
+            to = self._recipient
+            if outbox.open_preview(db, to.inbox_id):  # from before a restart: the answer will finish it
+                return None
+            return outbox.add(db, to.conversation, to.inbox_id, {}, "preview", bubble.key)
+
+        try:
+            row = await self._write(open_row)
+        except StaleEpoch:
+            return
+        error = await self._attempt(self._show(bubble)) if row else None
+        if not row or isinstance(error, (UnknownOutcome, *NETWORK_FAILURES)):
+            bubble.broken = True
+        elif bubble.handle:
+            await self._db.write(outbox.preview_shown, row, bubble.handle)
+        else:
+            await self._db.write(outbox.drop_preview, row)
+
+    async def _show(self, bubble: Bubble) -> None:
+        channel, text, tools = self._link.channel, self._head(bubble), bubble.tools
+        status = self._recipient.voice.say("Using {tools}…", tools=", ".join(tools)[:100]) if tools else ""
+        document = parse(f"{text}\n\n*{status}*" if status else text)
+        if channel.measure(document) > channel.capabilities.max_text:
+            bubble.broken = self._mode is Streaming.MESSAGE  # the answer will bring the rest
+            bubble.shown = (text, tools)
+        elif document:
+            preview = Preview(
+                key=bubble.key, text=text, document=document, status=status, shown=bubble.shown[0], handle=bubble.handle
+            )
+            bubble.handle = await channel.preview(self._to, preview)
+            bubble.shown, bubble.shown_at = (text, tools), time.monotonic()
+
+    async def _attempt(self, call: Awaitable[None]) -> Exception | None:
+        bubble = self._bubble
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                await call
+        except (ChannelError, *NETWORK_FAILURES) as error:
+            log.debug("dropped a preview", reason=logs.reason(error))
+            if isinstance(error, RetryLater):
+                self._link.pacing.pause(self._to.chat, error.seconds)
+            else:  # refused, or we no longer know what it shows
+                bubble.broken = True
+            return error
+        return None

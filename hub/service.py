@@ -1,0 +1,148 @@
+"""Puts the parts together, starts them, and stops them in order."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+import structlog
+from filelock import FileLock, Timeout
+
+from channels.contract import Inbox, MenuItem
+from channels.errors import BadCredentials, ChannelError
+from channels.messages import Inbound
+from commands.registry import COMMANDS
+from commands.voice import LANGUAGES, Voice
+from hub import logs, web
+from hub.admission import Admission, Admitted
+from hub.config.live import Config
+from hub.config.schema import adapter
+from hub.delivery.courier import Courier
+from hub.home import Home, StartError
+from hub.links import NETWORK_FAILURES, Link, Links
+from hub.network import open_session
+from hub.tasks import Background
+from hub.terminal import OWNER, Terminal
+from hub.turns.intake import Intake
+from hub.turns.queue import Queue
+from hub.turns.turn import Workshop
+from storage import accounts, codes, inbox, people
+from storage.database import StorageError, Unavailable, open_database
+from storage.files import Files
+
+log = structlog.get_logger()
+ADMIN_CODE_SECONDS = 24 * 3600
+MENU_DELAY_SECONDS = 0.5  # the backlog goes first
+UNREAD_KEPT_SECONDS = 7 * 86400  # well past the last redelivery of any platform
+
+
+class Service:
+    def __init__(self, home: Home, *, terminal_only: bool = False) -> None:
+        """With `terminal_only` it connects to no platform, and runs only the terminal's conversations."""
+        self._home, self._terminal_only = home, terminal_only
+        self.config = Config(home)
+        self.links = Links()
+        self.admin_code = ""  # set while no chat has an admin
+        self._stopping = asyncio.Event()
+        self._drain_seconds = 0.0
+
+    def stop(self, drain_seconds: float) -> None:
+        self._drain_seconds = drain_seconds
+        self._stopping.set()
+
+    async def run(self, started: Callable[[], object]) -> None:
+        async with AsyncExitStack() as stack:
+            await self._open(stack)
+            if not self._terminal_only:
+                await stack.enter_async_context(web.serving(web.application(self.links), self.config.settings.server))
+                if self.links.chats and not await self.db.read(people.has_chat_admin):
+                    self.admin_code = await self.db.write(codes.issue, "admin", ADMIN_CODE_SECONDS)
+                await self._queue.resume()
+                self._background.spawn(self._prune())
+            for link in self.links.all:
+                self._background.spawn(link.run(self.db, self._attach))
+            started()
+            await self._stopping.wait()
+            await self._drain()
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        home, settings = self._home, self.config.settings
+        home.make()
+        try:
+            stack.enter_context(FileLock(home.lock, blocking=False))
+            self.db = await open_database(settings.database.url, home.database)
+        except Timeout:
+            raise StartError(f"another Hubbub is already using {home.root}") from None
+        except (StorageError, OSError) as error:
+            raise StartError(logs.reason(error)) from None
+        stack.push_async_callback(self.db.close)
+
+        http = await stack.enter_async_context(open_session())
+        self.config.use(http)
+        self.links.all.append(Link(accounts.TERMINAL, Terminal(stack.enter_context(home.listen()), http)))
+        for name, channel in () if self._terminal_only else settings.channels.items():
+            session = await stack.enter_async_context(open_session(channel.proxy, channel.ca_file))
+            self.links.all.append(Link(name, adapter(channel.platform)(channel, session)))
+
+        files = Files(home.files)
+        files.prepare(await self.db.read(inbox.unread_ids))
+        self._background = Background()
+        self._intake = Intake(self.links, files, self._background)
+        self._courier = Courier(self.db, self.links, files)
+        shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background)
+        self._queue = Queue(shop, self.config)
+        stack.push_async_callback(self._background.close)
+        stack.push_async_callback(self._courier.lanes.close)
+        stack.push_async_callback(self._queue.close)
+
+    async def _drain(self) -> None:
+        """Let running turns finish and be delivered. New messages are still stored, for the next start."""
+        self._queue.draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._drain_seconds):
+                await self._queue.turns.settled()
+                await self._queue.express.settled()
+                self._courier.draining.set()
+                await self._courier.lanes.settled()
+
+    async def _attach(self, link: Link) -> Inbox:
+        account = link.account
+        if (twin := self.links.by_account.setdefault(account.id, link)) is not link:
+            raise BadCredentials(f"this is the same bot as the channel {twin.name}")
+        if account.platform == accounts.TERMINAL:
+            await self.db.write(people.pair, account, OWNER, "Owner", "admin")
+            if self._terminal_only:
+                await self._queue.resume(only_account=account.id)
+        await self._courier.resume(account.id)
+        self._background.spawn(self._publish_menu(link))
+        return Admission(self.db, self.config, link, self._stored)
+
+    def _stored(self, link: Link, message: Inbound, admitted: Admitted) -> None:
+        if not (row := admitted.row):
+            return
+        if not link.channel.capabilities.push:
+            self._courier.lanes.wake((link.account.id, message.chat))
+        if row.state == "waiting":
+            log.info("received", trace=row.trace, channel=link.name, kind=row.kind)
+            if row.kind == "message":
+                self._intake.prefetch(link, row, message)
+            self._queue.wake(row.conversation_id, express=admitted.express)
+
+    async def _publish_menu(self, link: Link) -> None:
+        await asyncio.sleep(MENU_DELAY_SECONDS)
+        listed = [command for command in COMMANDS.values() if command.listed and not command.admin]
+        menus = {
+            language: [MenuItem(command.name, Voice(language).say(command.summary)) for command in listed]
+            for language in (self.config.settings.language, *LANGUAGES)
+        }
+        try:
+            await link.channel.publish_menu(menus)
+        except (ChannelError, *NETWORK_FAILURES) as error:
+            log.warning("the command menu was not set", channel=link.name, reason=logs.reason(error))
+
+    async def _prune(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                while await self.db.write(inbox.prune, time.time() - UNREAD_KEPT_SECONDS):
+                    pass
+            await asyncio.sleep(3600)

@@ -1,0 +1,88 @@
+"""Supervised background work."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+import structlog
+
+log = structlog.get_logger()
+K = TypeVar("K", bound=Hashable)
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 15.0
+
+
+def back_off(failures: int) -> float:
+    """The pause after that many failures in a row."""
+    return float(min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(failures - 1, 20)))
+
+
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    for task in (doomed := list(tasks)):
+        task.cancel()
+    await asyncio.gather(*doomed, return_exceptions=True)
+
+
+class Background:
+    """Tasks that nobody waits for. Their failures are logged."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._done)
+        return task
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background work failed", exc_info=error)
+
+    async def close(self) -> None:
+        await cancel(self._tasks)
+
+
+class Lanes(Generic[K]):
+    """At most one worker for each key, alive only while there is work. The work itself is in the database."""
+
+    def __init__(self, step: Callable[[K], Awaitable[bool]]) -> None:
+        """`step` does the key's next piece of work, and returns False if there was none."""
+        self._step = step
+        self._workers: dict[K, asyncio.Task[None]] = {}
+        self._woken: set[K] = set()
+        self._closed = False
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._workers
+
+    def wake(self, key: K) -> None:
+        if key in self._workers:
+            self._woken.add(key)
+        elif not self._closed:
+            # A fresh context, or the worker would log under its waker's trace id.
+            self._workers[key] = asyncio.create_task(self._work(key), context=contextvars.Context())
+
+    async def _work(self, key: K) -> None:
+        failures = 0
+        try:
+            while True:
+                self._woken.discard(key)
+                try:
+                    if not await self._step(key) and key not in self._woken:
+                        return
+                    failures = 0
+                except Exception:
+                    log.exception("work failed and will be tried again", lane=key)
+                    await asyncio.sleep(back_off(failures := failures + 1))
+        finally:
+            del self._workers[key]
+
+    async def settled(self) -> None:
+        while self._workers:
+            await asyncio.wait(self._workers.values())
+
+    async def close(self) -> None:
+        self._closed = True
+        await cancel(self._workers.values())

@@ -1,0 +1,1 @@
+"""From the inbox to the outbox: the queue, turns and commands."""

@@ -1,0 +1,162 @@
+"""Answers the inbox rows that need no model: commands, strangers and the like."""
+
+from collections.abc import Callable, Sequence
+
+import structlog
+from sqlalchemy import Connection
+
+from channels.messages import Inbound
+from commands import dispatch
+from commands.registry import ChannelStatus, Context, Reply, Stopped, recognise
+from commands.voice import language_of
+from hub import records
+from hub.config.live import Config
+from hub.records import Recipient
+from hub.turns.turn import NOTICES, Workshop
+from storage import accounts, conversations, inbox, pairings, people, turns
+from storage.conversations import Conversation
+from storage.database import Unavailable
+from storage.inbox import Message
+
+log = structlog.get_logger()
+MOST_REQUESTS_ANNOUNCED = 10  # past this, strangers could fill an admin's chat
+
+
+class Desk:
+    """Also the commands' `Controls`."""
+
+    def __init__(self, shop: Workshop, config: Config, interrupt: Callable[[int], None]) -> None:
+        self._shop, self._db, self._config, self._interrupt = shop, shop.db, config, interrupt
+
+    async def handle(self, row: Message) -> None:
+        structlog.contextvars.bind_contextvars(trace=row.trace)
+        conversation = await self._db.read(conversations.get, row.conversation_id)
+        message = await self._shop.intake.named(row, conversation)
+        person = await self._db.read(people.get, row.person_id) if row.person_id else None
+        locales = (person.language if person else "", message.sender.locale, self._config.settings.language)
+        to = Recipient.answering(message, conversation, row.id, *locales)
+        if row.kind == "stranger" and not message.sender.anonymous:
+            told = await self._db.write(self._offer_pairing, row, message, to)
+        else:
+            reply = await self._reply(row, message, person, to)
+
+            def answer(db: Connection) -> list[Conversation]:
+                if inbox.close(db, row.id) and reply:
+                    to.queue(db, reply.text, "notice" if reply.failed else "answer", reply.buttons)
+                if person:
+                    people.describe(db, person, message.sender.name, message.sender.locale)
+                return [conversation]
+
+            told = await self._db.write(answer)
+        for each in told:
+            self._shop.courier.wake(each)
+
+    async def _reply(self, row: Message, message: Inbound, person: people.Person | None, to: Recipient) -> Reply | None:
+        say = to.voice.say
+        if row.kind == "claim":
+            return Reply(say("You are now the admin. Write to me, or send {p}help."))
+        if row.kind == "flood":
+            text = say("That is more than I can take. I am skipping your messages until they come more slowly.")
+        elif row.kind == "unsupported":
+            text = say("I cannot read that kind of message ({kind}).", kind=message.unsupported)
+        elif person and (invocation := recognise(message.text)):
+            owner = to.conversation.account.platform == accounts.TERMINAL
+            ctx = Context(
+                db=self._db,
+                hub=self,
+                conversation=to.conversation,
+                person=person,
+                voice=to.voice,
+                inbox_id=row.id,
+                owner=owner,
+            )
+            try:
+                return await dispatch.run(ctx, invocation)
+            except Unavailable:
+                raise
+            except Exception:
+                log.exception("command failed", command=invocation.name)
+                text = say(NOTICES["failed"], trace=row.trace)
+        else:
+            text = say("I cannot tell who you are. Please write under your own name.")
+        return Reply(text, failed=True)
+
+    def _offer_pairing(self, db: Connection, row: Message, message: Inbound, to: Recipient) -> list[Conversation]:
+        account, sender = to.conversation.account, message.sender
+        if not inbox.close(db, row.id, "ignored"):
+            return []
+        if not (code := pairings.ask(db, account.id, sender.id, sender.name, to.language, to.conversation.id)):
+            return []
+        text = to.voice.say(
+            "I do not know you yet. Ask an admin to let you in with this pairing code: `{code}`", code=code
+        )
+        to.queue(db, text, "notice")
+        log.info("a stranger asks to be let in", channel=account.name, approve_with=f"hubbub pair {code}")
+        told = [to.conversation]
+        if len(pairings.pending(db, account.workspace_id)) > MOST_REQUESTS_ANNOUNCED:
+            return told
+        admins = {k.person: k for k in people.paired(db, account.workspace_id) if k.person.role == "admin"}
+        for admin, known in admins.items():
+            if known.realm != accounts.TERMINAL and (private := conversations.private_with(db, known)):
+                ask = self._pushing(db, private, admin.language, admin.locale)
+                text = ask.voice.say(
+                    "{name} ({channel} {user}) asks to be let in. Approve with {p}pair {code}",
+                    name=sender.name[:80],
+                    channel=account.name,
+                    user=sender.id,
+                    code=code,
+                )
+                buttons = [(ask.voice.say("Approve"), f"/pair {code}"), (ask.voice.say("Deny"), f"/pair deny {code}")]
+                ask.queue(db, text, "notice", buttons)
+                told.append(ask.conversation)
+        return told
+
+    def _pushing(self, db: Connection, conversation_id: int, *locales: str) -> Recipient:
+        return Recipient(conversations.get(db, conversation_id), language_of(*locales, self._config.settings.language))
+
+    def model_names(self) -> Sequence[str]:
+        return self._config.models.names
+
+    def channel_statuses(self) -> Sequence[ChannelStatus]:
+        links = self._shop.links
+        workspaces = {link: link.account.workspace_id for link in links.by_account.values()}
+        return [ChannelStatus(link.name, link.state, link.reason, workspaces.get(link)) for link in links.chats]
+
+    async def tell(
+        self, conversation_id: int, locale: str, message: str, along_with: Callable[[Connection], object]
+    ) -> None:
+        def queue(db: Connection) -> Conversation:
+            along_with(db)
+            to = self._pushing(db, conversation_id, locale)
+            to.queue(db, to.voice.say(message), "notice")
+            return to.conversation
+
+        self._shop.courier.wake(await self._db.write(queue))
+
+    async def stop(self, ctx: Context) -> Stopped:
+        """Close the turn in the database first, so that its worker can write nothing more."""
+        here = ctx.conversation.id
+
+        def close(db: Connection) -> Stopped:
+            conversations.epoch(db, here)  # takes the row's lock
+            waiting = inbox.stop_waiting(db, here, ctx.person.id, before=ctx.inbox_id)
+            turn = turns.running(db, here)
+            if not turn or turn.inbox_id > ctx.inbox_id:
+                return Stopped(False, waiting, refused=False)
+            if turn.person_id != ctx.person.id and ctx.person.role != "admin":
+                return Stopped(False, waiting, refused=True)
+            conversations.next_epoch(db, here)
+            turns.finish(db, turn.id, "stopped")
+            inbox.mark(db, inbox.in_state(db, here, "taken"), "stopped")
+            opener = records.inbound(inbox.get(db, turn.inbox_id))
+            to = Recipient.answering(opener, ctx.conversation, turn.inbox_id, ctx.voice.language)
+            say = ctx.voice.say
+            text = say("Stopped. Waiting messages dropped: {count}.", count=waiting) if waiting else say("Stopped.")
+            to.queue(db, text, "notice")
+            return Stopped(True, waiting, refused=False)
+
+        stopped = await self._db.write(close)
+        if stopped.turn:
+            self._interrupt(here)
+            self._shop.courier.wake(ctx.conversation)
+        return stopped

@@ -1,0 +1,133 @@
+"""Makes stored messages ready to be read: their files fetched, their senders named."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
+
+from agent.contract import Said
+from agent.folders import Folders
+from channels.errors import ChannelError, RetryLater, TooLarge, UnknownOutcome
+from channels.messages import Attachment, Inbound, Quote
+from commands.voice import Voice
+from hub import logs, records
+from hub.links import NETWORK_FAILURES, Link, Links
+from hub.tasks import Background, back_off
+from storage.conversations import Conversation
+from storage.files import Files, settle
+from storage.inbox import Message
+
+log = structlog.get_logger()
+DOWNLOADS_AT_ONCE = 8
+DOWNLOAD_SECONDS = 300
+DOWNLOAD_ATTEMPTS = 5
+CHANNEL_WAIT_SECONDS = 60
+MOST_OVERHEARD_CHARACTERS = 2000
+
+
+class Prepared(NamedTuple):
+    said: Said
+    notices: list[str]  # for the sender, about files that could not be fetched
+
+
+class Intake:
+    def __init__(self, links: Links, files: Files, background: Background) -> None:
+        self._links, self._files, self._background = links, files, background
+        self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
+        self._fetching: dict[Path, asyncio.Task[Exception | None]] = {}
+
+    def prefetch(self, link: Link, row: Message, message: Inbound) -> None:
+        """Start at once, as some platforms' links last only minutes."""
+        for attachment, path in self._places(row, message):
+            self._fetch(link, attachment, path)
+
+    async def named(self, row: Message, conversation: Conversation) -> Inbound:
+        message = records.inbound(row)
+        if message.sender.name or not (link := await self._links.wait_for(conversation.account.id, 3)):
+            return message
+        return replace(message, sender=await link.look_up(message.sender))
+
+    async def prepare(self, row: Message, conversation: Conversation, folder: Path, voice: Voice) -> Prepared:
+        message, overheard = await self.named(row, conversation), row.kind == "overheard"
+        paths, notices = [], []
+        missing = [f"{message.unsupported}: cannot be read"] if message.unsupported else []
+        for attachment, path in self._places(row, message):
+            if overheard:
+                missing.append(f"{attachment.name}: not fetched")
+                continue
+            link = await self._links.wait_for(conversation.account.id, CHANNEL_WAIT_SECONDS)
+            error = await asyncio.shield(self._fetch(link, attachment, path)) if link else RetryLater("channel is down")
+            if not error:
+                paths.append(await asyncio.to_thread(Folders(folder).add_upload, path, attachment.name))
+                continue
+            missing.append(f"{attachment.name}: {logs.reason(error)}")
+            if link and isinstance(error, TooLarge):
+                limit = round(link.channel.capabilities.max_download / 2**20)
+                text = voice.say(
+                    "{name} is over the {limit} MB that I can fetch here.", name=attachment.name, limit=limit
+                )
+            else:
+                text = voice.say("I could not fetch {name}. Please send it again.", name=attachment.name)
+            notices.append(text)
+        quote, most = message.quote or Quote(""), MOST_OVERHEARD_CHARACTERS if overheard else None
+        said = Said(
+            text=message.text[:most],
+            sent_at=message.sent_at,
+            author=(message.sender.name or message.sender.id) if conversation.group else "",
+            overheard=overheard,
+            edited=bool(message.edit_of),
+            quote=quote.text[:most],
+            quote_author=quote.author,
+            selected=quote.selected[:most],
+            files=tuple(paths),
+            missing=tuple(missing),
+        )
+        return Prepared(said, notices)
+
+    async def release(self, row: Message) -> None:
+        """The thread has the files now."""
+        for _, path in self._places(row, records.inbound(row)) if "attachments" in row.body else ():
+            await asyncio.to_thread(path.unlink, missing_ok=True)
+
+    def _places(self, row: Message, message: Inbound) -> list[tuple[Attachment, Path]]:
+        return [(each, self._files.incoming / f"{row.id}.{index}") for index, each in enumerate(message.attachments)]
+
+    def _fetch(self, link: Link, attachment: Attachment, path: Path) -> asyncio.Task[Exception | None]:
+        if path not in self._fetching:
+            self._fetching[path] = task = self._background.spawn(self._download(link, attachment, path))
+            task.add_done_callback(lambda _: self._fetching.pop(path))
+        return self._fetching[path]
+
+    async def _download(self, link: Link, attachment: Attachment, path: Path) -> Exception | None:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type((RetryLater, UnknownOutcome, *NETWORK_FAILURES)),
+            stop=stop_after_attempt(DOWNLOAD_ATTEMPTS),
+            wait=lambda state: back_off(state.attempt_number),
+            reraise=True,
+        )
+        try:
+            if not await asyncio.to_thread(path.exists):
+                async with self._slots, asyncio.timeout(DOWNLOAD_SECONDS):
+                    await retrying(self._copy, link, attachment, path)
+        except (ChannelError, OSError, *NETWORK_FAILURES) as error:
+            log.warning("could not fetch a file", channel=link.name, reason=logs.reason(error))
+            return error
+        return None
+
+    async def _copy(self, link: Link, attachment: Attachment, path: Path) -> None:
+        limit = link.channel.capabilities.max_download
+        too_large = TooLarge(f"over the limit of {limit} bytes")
+        if attachment.size > limit:
+            raise too_large
+        file, size = await asyncio.to_thread(self._files.temporary), 0
+        try:
+            async for chunk in link.channel.download(attachment):
+                if (size := size + len(chunk)) > limit:
+                    raise too_large
+                await asyncio.to_thread(file.write, chunk)
+            await asyncio.to_thread(settle, file, path)
+        finally:
+            await asyncio.to_thread(file.close)

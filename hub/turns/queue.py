@@ -1,0 +1,121 @@
+"""Drains each conversation's inbox in order, one turn at a time."""
+
+import asyncio
+import time
+
+import structlog
+from sqlalchemy import Connection
+
+from agent.contract import Outcome
+from agent.graph import Agent
+from agent.transcript import void_entry
+from hub import logs
+from hub.config.live import Config
+from hub.tasks import Lanes
+from hub.turns.desk import Desk
+from hub.turns.gate import Gate
+from hub.turns.turn import Turn, Workshop, claim
+from storage import conversations, inbox, turns
+from storage.conversations import Conversation, StaleEpoch
+from storage.database import Unavailable
+from storage.inbox import Message
+
+log = structlog.get_logger()
+ALONE_AFTER = 2  # crashes; the third can then be blamed on this turn and no other
+
+
+class Queue:
+    def __init__(self, shop: Workshop, config: Config) -> None:
+        self._shop, self._db, self._config = shop, shop.db, config
+        self._agent = Agent()
+        self._gate = Gate(config.settings.queue.max_turns, config.settings.queue.max_turns_per_chat)
+        self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
+        self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
+        self._desk = Desk(shop, config, self._interrupt)
+        self.turns: Lanes[int] = Lanes(self._step)
+        self.express: Lanes[int] = Lanes(self._express_step)
+        self.draining = False
+
+    def wake(self, conversation_id: int, *, express: bool = False) -> None:
+        (self.express if express else self.turns).wake(conversation_id)
+
+    async def resume(self, only_account: int | None = None) -> None:
+        """Pick up what an earlier process left."""
+        work = [(conversation, False) for conversation in await self._db.read(turns.running_conversations)]
+        for conversation, express in work + await self._db.read(inbox.waiting_conversations):
+            if not only_account or (await self._db.read(conversations.get, conversation)).account.id == only_account:
+                self.wake(conversation, express=express)
+
+    async def close(self) -> None:
+        """Stop, and take back the attempts of unfinished turns: this is no crash."""
+        await self.turns.close()
+        await self.express.close()
+        for turn in self._counted.values():
+            await self._db.write(turns.set_attempts, turn.id, turn.attempts - 1)
+
+    def _interrupt(self, conversation_id: int) -> None:
+        self._counted.pop(conversation_id, None)
+        if task := self._running.get(conversation_id):
+            task.cancel()
+
+    async def _express_step(self, conversation_id: int) -> bool:
+        if row := await self._db.read(inbox.next_express, conversation_id):
+            await self._desk.handle(row)
+        return row is not None
+
+    async def _step(self, conversation_id: int) -> bool:
+        if self.draining or not (work := await self._db.read(_next_work, conversation_id)):
+            return False
+        conversation, interrupted, head = work
+        if head and head[0].kind == "command":
+            await self._desk.handle(head[0])
+        elif head and (early := head[-1].ready_at - time.time()) > 0:
+            await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
+        else:
+            alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
+            async with self._gate.enter((conversation.account.id, conversation.chat), alone=alone):
+                if not self.draining:
+                    await self._supervise(conversation)
+        return True
+
+    async def _supervise(self, conversation: Conversation) -> None:
+        """Run a turn as a task that /stop can cancel without ending the lane."""
+        self._running[conversation.id] = task = asyncio.create_task(self._run(conversation))
+        try:
+            await task
+        except StaleEpoch:
+            pass
+        except asyncio.CancelledError:
+            if (lane := asyncio.current_task()) and lane.cancelling():
+                raise
+        finally:
+            del self._running[conversation.id]
+
+    async def _run(self, conversation: Conversation) -> None:
+        held = await self._db.write(claim, conversation.id, count=conversation.id not in self._counted)
+        if not held:
+            return
+        self._counted[conversation.id] = held.turn
+        settings = self._config.settings
+        turn = Turn(self._shop, conversation, held, settings.language)
+        try:
+            await turn.open()
+            if held.turn.attempts > ALONE_AFTER + 1:
+                outcome = Outcome("set_aside", entries=[void_entry()], detail="in flight at three crashes")
+            else:
+                outcome = await self._agent.run(turn, self._config.models, settings.agent)
+            await turn.close(outcome)
+        except (StaleEpoch, Unavailable):
+            raise
+        except Exception as error:
+            log.exception("turn failed")
+            await turn.close(Outcome("failed", entries=[void_entry()], detail=logs.reason(error)))
+        finally:
+            turn.end_previews()
+        self._counted.pop(conversation.id, None)
+
+
+def _next_work(db: Connection, conversation_id: int) -> tuple[Conversation, turns.Turn | None, list[Message]] | None:
+    interrupted = turns.running(db, conversation_id)
+    head = [] if interrupted else inbox.head(db, conversation_id)
+    return (conversations.get(db, conversation_id), interrupted, head) if interrupted or head else None

@@ -1,0 +1,207 @@
+"""One turn: holds the conversation's epoch, and stores what the agent does."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import structlog
+from sqlalchemy import Connection
+
+from agent.contract import Entry, Outcome, SharedFile, Stored, Usage
+from agent.transcript import user_entry
+from commands.general import NO_MODEL
+from commands.voice import later
+from hub import logs, records
+from hub.delivery.courier import Courier
+from hub.delivery.previews import Previews
+from hub.links import Links
+from hub.records import Recipient
+from hub.tasks import Background
+from hub.turns.intake import Intake
+from storage import conversations, inbox, people, turns
+from storage.conversations import Conversation, StaleEpoch
+from storage.database import Database
+from storage.files import Files
+from storage.inbox import Message
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+NOTICES = {
+    "cut_short": later("The model reached its length limit. Say “continue” for the rest."),
+    "no_model": NO_MODEL,
+    "bad_key": later("The model's provider refused Hubbub's key or settings. Please tell an admin. Reference: {trace}"),
+    "model_down": later("The model is not answering. Please try again in a moment. Reference: {trace}"),
+    "refused": later("The model refused this request. Your next message will start without it. Reference: {trace}"),
+    "too_long": later("That is too long for this model. Please send less at a time. Reference: {trace}"),
+    "empty": later("The model gave no answer. Please try again. Reference: {trace}"),
+    "step_limit": later("I stopped at the limit of steps for one answer. Say “continue” to go on."),
+    "looping": later("I stopped because I kept repeating the same step."),
+    "set_aside": later("Hubbub stopped three times while handling your message, so I set it aside. Reference: {trace}"),
+    "failed": later("Something went wrong while I was answering. Please try again. Reference: {trace}"),
+}
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What every turn works with."""
+
+    db: Database
+    files: Files
+    links: Links
+    intake: Intake
+    courier: Courier
+    background: Background
+
+
+class Claim(NamedTuple):
+    turn: turns.Turn
+    epoch: int
+    opener: Message
+    unread: list[Message]
+    language: str  # the requester's own choice, if any
+
+
+def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
+    """Resume the conversation's turn, or start the next. `count` says that a resumed turn had crashed."""
+    epoch = conversations.next_epoch(db, conversation_id)
+    if turn := turns.running(db, conversation_id):
+        turns.set_attempts(db, turn.id, turn.attempts + count)
+        turn, opener = turn._replace(attempts=turn.attempts + count), inbox.get(db, turn.inbox_id)
+        unread = inbox.in_state(db, conversation_id, "taken")
+    elif (head := inbox.head(db, conversation_id)) and (opener := head[0]).kind == "message":
+        thread = conversations.current_thread(db, conversation_id) or conversations.new_thread(db, conversation_id)
+        turn = turns.start(db, conversation_id, thread, opener.person_id, opener.id)
+        unread = inbox.take(db, head, turn.id)
+    else:
+        return None
+    return Claim(turn, epoch, opener, unread, people.get(db, turn.person_id).language)
+
+
+class Turn:
+    """The agent's `Turn`."""
+
+    def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, default_language: str) -> None:
+        self._shop, self._claim, self._unread, self._conversation = shop, claim, claim.unread, conversation
+        self.id, self.thread_id = claim.turn.id, claim.turn.thread_id
+        self.model, self.group = conversation.model, conversation.group
+        self._default_language = default_language
+        self._previews: Previews | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self._shop.files.thread(self.thread_id)
+
+    async def open(self) -> None:
+        opener, shop = self._claim.opener, self._shop
+        structlog.contextvars.bind_contextvars(trace=opener.trace)
+        message = await shop.intake.named(opener, self._conversation)
+        locales = (self._claim.language, message.sender.locale, self._default_language)
+        self._to = Recipient.answering(message, self._conversation, opener.id, *locales)
+        if link := shop.links.by_account.get(self._conversation.account.id):
+            self._previews = Previews(shop.db, shop.courier, shop.background, link, self._to, self._write)
+
+    def end_previews(self) -> None:
+        if self._previews:
+            self._previews.close()
+
+    async def _write(self, change: Callable[[Connection], T]) -> T:
+        def checked(db: Connection) -> T:
+            if conversations.epoch(db, self._conversation.id) != self._claim.epoch:
+                raise StaleEpoch
+            return change(db)
+
+        return await self._shop.db.write(checked)
+
+    async def read(self, after: int) -> Sequence[Stored]:
+        return [Stored(*row) for row in await self._shop.db.read(turns.entries, self.thread_id, after)]
+
+    async def move_window(self, first_id: int) -> None:
+        await self._write(lambda db: turns.move_window(db, self.thread_id, first_id))
+
+    async def take_messages(self) -> None:
+        joining = [] if self._unread else await self._shop.db.read(self._joining)
+        if joining:
+            self._unread = await self._write(lambda db: inbox.take(db, self._joining(db), self.id))
+        if not (rows := self._unread):
+            return
+        intake = self._shop.intake
+        prepared = [await intake.prepare(row, self._conversation, self.folder, self._to.voice) for row in rows]
+        notices = [notice for each in prepared for notice in each.notices]
+        newest = records.inbound(rows[-1])
+        self._to = replace(self._to, reply_to=newest.edit_of or newest.id, route=newest.route)
+
+        def append(db: Connection) -> None:
+            turns.append(db, self._claim.turn, [user_entry(each.said) for each in prepared])
+            inbox.mark(db, rows, "done")
+            if notices:
+                self._to.queue(db, "\n".join(notices))
+
+        await self._write(append)
+        self._unread = []
+        if notices:
+            self._queued()
+        for row in rows:
+            await intake.release(row)
+
+    def _joining(self, db: Connection) -> list[Message]:
+        head = inbox.head(db, self._conversation.id)
+        mine = head and head[0].kind == "message" and head[0].person_id == self._claim.turn.person_id
+        return head if mine and head[-1].ready_at <= time.time() else []
+
+    async def record(
+        self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()
+    ) -> None:
+        copies = [(file.name, await asyncio.to_thread(self._shop.files.store, file.content)) for file in files]
+
+        def store(db: Connection) -> None:
+            self._store(db, entries, usage)
+            if text.strip():
+                self._to.queue(db, text)
+            for name, copy in copies:
+                self._to.queue(db, name, file=copy)
+
+        await self._write(store)
+        if text.strip() or files:
+            self._queued()
+
+    def _store(self, db: Connection, entries: Sequence[Entry], usage: Usage | None) -> None:
+        turns.append(db, self._claim.turn, entries)
+        if usage and usage.model:
+            turns.spend(db, self.id, usage.model, usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+
+    def _queued(self) -> None:
+        if self._previews:
+            self._previews.next_bubble()
+        self._shop.courier.wake(self._conversation)
+
+    def show(self, text: str) -> None:
+        if self._previews:
+            self._previews.show(text)
+
+    def working(self, tools: Sequence[str]) -> None:
+        if self._previews:
+            self._previews.working(tools)
+
+    async def close(self, outcome: Outcome) -> None:
+        """End the turn and queue its answer or notice, in one transaction."""
+        self.end_previews()
+        text, detail = outcome.text, logs.redact(outcome.detail)[:500]
+        if notice := NOTICES.get(outcome.ending):
+            notice = self._to.voice.say(notice, trace=self._claim.opener.trace)
+            text = f"{text}\n\n{notice}" if text else notice
+
+        def finish(db: Connection) -> None:
+            self._store(db, outcome.entries, outcome.usage)
+            inbox.mark(db, self._unread, "done")
+            turns.finish(db, self.id, outcome.ending, detail)
+            conversations.next_epoch(db, self._conversation.id)
+            self._to.queue(db, text, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
+
+        await self._write(finish)
+        self._queued()
+        if notice:
+            log.warning("turn ended without a full answer", ending=outcome.ending, reason=detail)

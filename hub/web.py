@@ -1,0 +1,53 @@
+"""The HTTP side: a health check."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from hub.config.schema import Server
+from hub.home import StartError
+from hub.links import Links
+
+
+def application(links: Links) -> Starlette:
+    async def health(_: Request) -> JSONResponse:
+        # 200 even when degraded: a supervisor must not restart every channel because one platform is down.
+        states = {link.name: link.state for link in links.chats}
+        return JSONResponse({"status": "ok" if {*states.values()} <= {"up"} else "degraded", "channels": states})
+
+    return Starlette(routes=[Route("/healthz", health)])
+
+
+class _Embedded(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # signals are the service's
+
+
+def bind(settings: Server) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise StartError(f"cannot listen on {settings.host}:{settings.port} (server.port): {error}") from error
+
+
+@asynccontextmanager
+async def serving(app: Starlette, settings: Server) -> AsyncIterator[None]:
+    listener = bind(settings)
+    config = uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1)
+    server = _Embedded(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+        listener.close()
