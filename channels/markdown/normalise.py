@@ -50,7 +50,7 @@ class _Writer:
                 return f"{'#' * heading} " + re.sub(r"(?<!\S)(?=#+\s*$)", r"\\", title)
             case Prose(spans, heading):
                 text = self._spans(tuple(span._replace(bold=True) for span in spans) if heading else spans)
-                return _LINE_MARKUP.sub(r"\1\\", "\n".join(line.strip() for line in text.split("\n")))
+                return _LINE_MARKUP.sub(r"\1\\", "\n".join(filter(None, map(str.strip, text.split("\n")))))
             case Table(rows, aligns) if self.tables:
                 cells = [[self._spans(cell).replace("|", r"\|").replace("\n", " ") for cell in row] for row in rows]
                 cells.insert(1, [_ALIGNS[align] for align in aligns])

@@ -32,7 +32,7 @@ _UNSENDABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]
 _INLINE_MARKUP = re.compile(r"[\\`*_~\[<&|]")
 _LINE_MARKUP = re.compile(r"\n(?:[#>+=-]|\d+[.)]|[^\S\n]|(?<=[^\S\n]\n))")
 _LINK = re.compile(r"https?://[^\s/]|mailto:\S", re.IGNORECASE)
-_LANGUAGE = re.compile(r"[\w+#.-]{1,32}(?!\S)|")
+_LANGUAGE = re.compile(r"[\w+#.-]{1,32}(?!\S)")
 
 
 def parse(text: str) -> Document:
@@ -64,7 +64,7 @@ def _blocks(tokens: list[Token]) -> Iterator[Block]:
                 yield Block(Prose(_spans(token), heading), inside)
             case "fence" | "code_block":
                 info = token.info.strip()
-                language = found[0] if (found := _LANGUAGE.match(info)) else ""
+                language = found[0] if token.content.strip() and (found := _LANGUAGE.match(info)) else ""
                 yield Block(Prose((Span(info.removeprefix(language).strip()),)), inside)
                 yield Block(Code(token.content, language), inside)
             case "hr":

@@ -62,7 +62,7 @@ def assemble(document: Document, render: Callable[[Content], str], bullet: str) 
 def content_text(content: Content) -> str:
     match content:
         case Prose(spans):
-            return _spans_text(spans)
+            return _spans_text(spans).strip()
         case Code(text):
             return text.removesuffix("\n")
         case Table():

@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
-from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
 from telegram import Bot
 from telegram.error import TelegramError
 from telegram.request import BaseRequest, RequestData
@@ -31,15 +30,6 @@ Json = dict[str, Any]
 CONNECT_SECONDS = 10
 CALL_SECONDS = 30.0
 FILE_SECONDS = 600.0
-
-_NEVER_LEFT = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-    ProxyConnectionError,
-    ProxyError,
-    ProxyTimeoutError,
-)
 
 
 class NotFound(Rejected):
@@ -98,7 +88,7 @@ async def _exchange(
             if response.status != 200:
                 raise _classify(response.status, await response.read())
             yield response
-    except _NEVER_LEFT as error:
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
         cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
         raise RetryLater(f"cannot reach Telegram: {cause}") from None
     except (aiohttp.ClientError, OSError) as error:

@@ -9,7 +9,22 @@ from channels.markdown import Code, Prose, Span, Table, parse, split, to_markdow
 
 TOKENS = [
     *"*_`~|<>[]()!#\\&-+=:.$ \n",
-    *["**", "~~", "\n\n", "\n- ", "\n1. ", "\n7. ", "\n> ", "\n  - ", "\n```\n", "\n## ", "\n    ", "&amp;", "<b>"],
+    *[
+        "**",
+        "~~",
+        "\n\n",
+        "\n- ",
+        "\n1. ",
+        "\n7. ",
+        "\n> ",
+        "\n  - ",
+        "\n```\n",
+        "\n## ",
+        "\n    ",
+        "&amp;",
+        "&#10;",
+        "<b>",
+    ],
     *[
         "\n\n|a|b|\n|-|-|\n",
         "](https://e.com/a_b)",
@@ -36,7 +51,7 @@ def byte_length(document):
 
 
 def squeezed(text):
-    return re.sub(r"[\s\u200b]", "", text)
+    return re.sub(r"(?m)^[> ]*> $|[\s\u200b]", "", text)
 
 
 @pytest.mark.parametrize("text", ["", " \n\t", "\u200b", "```\n```", "#"])
@@ -58,6 +73,7 @@ def test_a_document_that_shows_nothing_is_false(text):
         ("|名前|n|\n|-|-:|\n|a|10|", "名前   n\n----  --\na     10"),
         ("```py title=a.py\nx\n```", "title=a.py\n\nx"),
         ("42.", "42."),
+        ("~~~hello", "hello"),
         ("1. a\n1. b\n   - c\n9. d", "1. a\n2. b\n   • c\n9. d"),
         ("a\x00\x1b\ud800b", "a\ufffd\ufffd\ufffdb"),
     ],
