@@ -10,7 +10,7 @@ from agent.contract import Stored, Turn
 from agent.messages import to_messages, tokens_in
 from agent.prompt import UNANSWERED
 
-CACHED_TOKENS = 4_000_000  # over all threads; about 30 MB
+CACHED_TOKENS = 4_000_000  # over all threads; about 25 MB
 _TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
 
 

@@ -128,8 +128,8 @@ async def test_text_shows_before_the_answer_ends(thread, model):
 
 async def test_a_silent_model_times_out_and_is_asked_again(thread, model):
     thread.configure({"timeout": 0.3, "max_retries": 10})
-    model.play(Answer("Hal", hold=asyncio.Event()), Answer("Whole"))
-    assert (await thread.ask("hello")).text != "Hal"
+    model.play(Answer("Hal", hold=asyncio.Event()))
+    assert (await thread.ask("ref1x")).text.endswith("ack1x")
     assert len(model.calls) > 1
 
 

@@ -86,7 +86,7 @@ class Parrot(BaseChatModel):
     def _llm_type(self):
         return "parrot"
 
-    def _generate(self, messages, stop=None, **kwargs):
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
         text = f"{self.greeting} {messages[-1].text.splitlines()[-1]}"
         return ChatResult(generations=[ChatGeneration(message=AIMessage(text))])
 
@@ -94,4 +94,5 @@ class Parrot(BaseChatModel):
 async def test_any_langchain_chat_class_can_answer(thread):
 
     thread.models = Models([ModelSettings(name="own", use=f"{__name__}:Parrot", greeting="You said")], thread.http)
-    assert (await thread.ask("plum")).text == "You said plum"
+    outcome = await thread.ask("plum")
+    assert outcome.text == "You said plum", outcome.detail

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import threading
 
 import pytest
 from hypothesis import given
@@ -86,7 +87,7 @@ async def test_searches_are_bounded(use, workspace, monkeypatch):
     (workspace / "a.txt").write_text("a" * 60 + "!\n" + "line\n" * 1000)
     slow, huge, broken = await use(*(("grep", {"pattern": p}) for p in ("(a|aa)+$", "(a{9999}){9999}", "(")))
     assert ("too long" in slow, "too large" in huge, "not valid" in broken) == (True, True, True)
-    monkeypatch.undo()
+    monkeypatch.setattr("agent.tools.search.GREP_SECONDS", 60)
     [many] = await use(("grep", {"pattern": "line"}))
     assert len(many.splitlines()) == 201
 
@@ -125,3 +126,9 @@ async def test_a_picture_is_downscaled_and_a_bad_one_explained(use, model, works
     assert (sent.size, sent.getpixel((0, 0))) == ((1568, 500), (255, 255, 255))
     assert "4,000,000 pixels" in model.calls[-1].text()
     assert "damaged" in model.calls[-1].text()
+
+
+async def test_read_only_calls_run_side_by_side(use, monkeypatch):
+    both = threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(Folders, "read", lambda *_: b"%d" % both.wait())
+    assert sorted(await use(("read_file", {"path": "a"}), ("read_file", {"path": "b"}))) == ["0", "1"]
