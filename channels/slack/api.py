@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import aiohttp
-from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from channels.errors import BadCredentials, BadMarkup, ChannelError, Rejected, RetryLater, UnknownOutcome
+from channels.errors import BadCredentials, BadMarkup, ChannelError, Rejected, RetryLater, UnknownOutcome, Unreachable
 from channels.slack.setup import SlackSettings
 
 Json = dict[str, Any]
@@ -24,14 +23,7 @@ PAGE_SIZE = 200
 sdk_log = logging.getLogger("slack_sdk")
 sdk_log.setLevel(logging.ERROR)
 
-_NEVER_LEFT = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-    ProxyConnectionError,
-    ProxyError,
-    ProxyTimeoutError,
-)
+_NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _BAD_TOKEN = {
     "account_inactive",
     "invalid_auth",
@@ -42,6 +34,7 @@ _BAD_TOKEN = {
 }
 _BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
 _PASSING = {"rate_limited", "ratelimited", "request_timeout", "service_unavailable", "team_added_to_org"}
+_SHUT_OUT = {"channel_not_found", "is_archived", "not_in_channel"}
 _MAY_HAVE_LANDED = {"fatal_error", "internal_error"}
 
 
@@ -55,6 +48,10 @@ class Refused(Rejected):
     def __init__(self, method: str, code: str) -> None:
         super().__init__(f"Slack refused {method}: {code}")
         self.code = code
+
+
+class ShutOut(Refused, Unreachable):
+    """The bot cannot write to this chat."""
 
 
 class Api:
@@ -89,6 +86,8 @@ class Api:
         try:
             return str((await self.get("apps.connections.open", token=token))["url"])
         except (BadCredentials, Refused) as error:
+            if isinstance(error, Refused) and error.code != "missing_scope":
+                raise
             fix = "Slack refused app_token: it must be an app-level token (xapp-…) with the scope connections:write"
             raise BadCredentials(fix) from error
 
@@ -140,7 +139,7 @@ def _classify(method: str, response: AsyncSlackResponse | aiohttp.ClientResponse
         return _http_error(method, status, response.headers.get("Retry-After", ""))
     if code in _BAD_TOKEN:
         return BadCredentials(f"Slack refused bot_token ({code}): it must be the Bot User OAuth Token (xoxb-…)")
-    refusal = Refused(method, code)
+    refusal = (ShutOut if code in _SHUT_OUT else Refused)(method, code)
     for codes, kind in ((_BAD_MARKUP, BadMarkup), (_PASSING, RetryLater), (_MAY_HAVE_LANDED, UnknownOutcome)):
         if code in codes:
             return kind(str(refusal))

@@ -37,6 +37,11 @@ class Moved(Exception):
     """Slack wants a new connection. Raising this also cancels the work of the old one."""
 
 
+async def _authorize(team_id: str | None) -> AuthorizeResult:
+    """Without this, Bolt calls auth.test inside the first event's three seconds."""
+    return AuthorizeResult(enterprise_id=None, team_id=team_id)
+
+
 class Connection:
     # Not the SDK's socket client: it reconnects for ever, hides a dead link and opens a session of its own.
 
@@ -48,7 +53,7 @@ class Connection:
             name="slack_bolt",
             client=api.client,
             logger=sdk_log,
-            authorize=self._authorize,
+            authorize=_authorize,
             process_before_response=True,
             request_verification_enabled=False,  # only HTTP requests are signed
         )
@@ -108,10 +113,6 @@ class Connection:
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             log.warning("Skipped a Slack envelope that could not be parsed (%s)", type(error).__name__)
         return None
-
-    async def _authorize(self) -> AuthorizeResult:
-        """Without this, Bolt calls auth.test inside the first event's three seconds."""
-        return AuthorizeResult(enterprise_id=None, team_id=self._reader.bot.team, bot_token=self._api.client.token)
 
     async def _store(self, context: AsyncBoltContext, body: Json, ack: AsyncAck) -> None:
         message: Inbound = context["inbound"]

@@ -12,7 +12,7 @@ from aiolimiter import AsyncLimiter
 from channels.errors import BadMarkup, PreviewGone, Rejected
 from channels.messages import Address, Part, Preview
 from channels.slack import render
-from channels.slack.api import Api, Bot, Json, Refused
+from channels.slack.api import Api, Bot, Json, Refused, ShutOut
 from channels.slack.inbound import is_response_url
 
 STREAM = "stream:"
@@ -20,7 +20,6 @@ STREAM_SECONDS = 270  # Slack closes a stream after about five minutes, with a w
 CLOCK_SKEW_SECONDS = 300
 READ_BACK_PAGES = 5
 
-_NOT_A_MEMBER = {"channel_not_found", "not_in_channel"}
 _CLOSED = {"message_not_in_streaming_state", "stopped_by_user"}
 
 
@@ -38,8 +37,8 @@ class Writer:
             content = render.bare(part.document)
         try:
             return await self._post(to.chat, to.topic, part.key, content)
-        except Refused as refusal:
-            if refusal.code not in _NOT_A_MEMBER or not is_response_url(to.route):
+        except ShutOut:
+            if not is_response_url(to.route):
                 raise
         try:
             await self._api.respond(to.route, content | {"response_type": "ephemeral", "replace_original": False})
