@@ -54,6 +54,10 @@ class ShutOut(Refused, Unreachable):
     """The bot cannot write to this chat."""
 
 
+class TooMany(Rejected):
+    """A list goes on past the pages that were read."""
+
+
 class Api:
     def __init__(self, settings: SlackSettings, http: aiohttp.ClientSession) -> None:
         self.settings, self.http = settings, http
@@ -80,6 +84,7 @@ class Api:
             yield page[field]
             if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
                 return
+        raise TooMany(f"{method} has more than {most * PAGE_SIZE} entries")
 
     async def socket_url(self) -> str:
         token = self.settings.app_token.get_secret_value()

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, sto
 from channels.contract import Inbox
 from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Inbound
-from channels.slack.api import Api, Json
+from channels.slack.api import Api, Json, TooMany
 from channels.slack.inbound import Post, Reader, is_group
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class CatchUp:
 
     async def _memberships(self) -> list[str]:
         kinds = "im,mpim,private_channel,public_channel"
-        pages = self._api.pages("users.conversations", "channels", MOST_PAGES, types=kinds, exclude_archived=True)
+        pages = self._pages("users.conversations", "channels", types=kinds, exclude_archived=True)
         return [chat["id"] async for page in pages for chat in page]
 
     def _read_once(self, chat: str) -> asyncio.Task[None]:
@@ -94,6 +94,8 @@ class CatchUp:
         posts = {post.ts: post for post in await self._patiently(partial(self._history, chat))}
         threads = [post.ts for post in posts.values() if float(post.latest_reply or 0) > self._since]
         threads += [root for root in self._known.get(chat, ()) if root not in posts]
+        if len(threads) > MOST_THREADS:
+            log.warning("Catching up was cut short: %s has more than %d active threads", chat, MOST_THREADS)
         for root in threads[:MOST_THREADS]:
             posts |= {post.ts: post for post in await self._patiently(partial(self._replies, chat, root))}
         missed = (self._reader.post(chat, posts[ts]) for ts in sorted(posts) if float(ts) > self._since)
@@ -103,7 +105,7 @@ class CatchUp:
     async def _history(self, chat: str) -> list[Post]:
         """Newest first. The last page runs on past the gap, and so shows older threads with new replies."""
         posts: list[Post] = []
-        async for page in self._api.pages("conversations.history", "messages", MOST_PAGES, channel=chat):
+        async for page in self._pages("conversations.history", "messages", channel=chat):
             posts += _parsed(page)
             if posts and float(posts[-1].ts) <= self._since:
                 break
@@ -111,8 +113,15 @@ class CatchUp:
 
     async def _replies(self, chat: str, root: str) -> list[Post]:
         oldest = f"{self._since:.6f}"
-        pages = self._api.pages("conversations.replies", "messages", MOST_PAGES, channel=chat, ts=root, oldest=oldest)
+        pages = self._pages("conversations.replies", "messages", channel=chat, ts=root, oldest=oldest)
         return [post async for page in pages for post in _parsed(page)]
+
+    async def _pages(self, method: str, field: str, **args: object) -> AsyncIterator[list[Json]]:
+        try:
+            async for page in self._api.pages(method, field, MOST_PAGES, **args):
+                yield page
+        except TooMany as error:
+            log.warning("Catching up was cut short: %s", error)
 
     async def _patiently(self, read: Callable[[], Awaitable[list[T]]]) -> list[T]:
         passing = (RetryLater, UnknownOutcome)

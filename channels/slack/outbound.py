@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from aiolimiter import AsyncLimiter
+from cachetools import LRUCache
 
 from channels.errors import BadMarkup, PreviewGone, Rejected
 from channels.messages import Address, Part, Preview
@@ -27,6 +28,7 @@ class Writer:
     def __init__(self, api: Api, bot: Bot) -> None:
         self._api, self._bot = api, bot
         self._streams = AsyncLimiter(8, 48)  # each stream needs a stop, and Tier 2 allows 20 a minute
+        self._stopped: LRUCache[tuple[str, str], bool] = LRUCache(1000)  # saves a second stop under an old handle
 
     async def send(self, to: Address, part: Part) -> str:
         content = render.content(part.document, part.buttons, part.plain)
@@ -79,12 +81,13 @@ class Writer:
     async def _overwrite(self, to: Address, handle: str, key: str, content: Json) -> str:
         """Safe to repeat, and right whatever the stream holds, so it needs no memory of the previews."""
         ts = handle.removeprefix(STREAM)
-        if handle.startswith(STREAM):
+        if handle.startswith(STREAM) and (to.chat, ts) not in self._stopped:
             try:
                 await self._api.post("chat.stopStream", channel=to.chat, ts=ts)
             except Refused as refusal:
                 if refusal.code not in _CLOSED:
                     raise
+            self._stopped[to.chat, ts] = True
         await self._api.post("chat.update", channel=to.chat, ts=ts, metadata=render.metadata(key), **content)
         return ts
 

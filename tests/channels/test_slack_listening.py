@@ -216,6 +216,16 @@ async def test_catch_up_waits_out_a_429_and_stays_ahead_of_live_messages(bench, 
     assert slack.calls["conversations.history"] == 3
 
 
+async def test_catch_up_past_its_limit_keeps_the_newest_and_says_so(bench, slack, monkeypatch, caplog):
+    monkeypatch.setattr("channels.slack.api.PAGE_SIZE", 1)
+    await bench.disconnect()
+    for n in range(7):
+        await slack.say("1", "7", str(n))
+    await bench.connect()
+    assert await until(lambda: bench.inbox.texts) == list("23456")
+    assert "cut short" in caplog.text
+
+
 async def test_a_stuck_catch_up_lets_live_messages_by_and_is_made_good_next_time(bench, slack, monkeypatch):
     monkeypatch.setattr(catch_up, "HOLD_SECONDS", 0.05)
     monkeypatch.setattr(catch_up, "OVERLAP_SECONDS", 0)

@@ -99,6 +99,16 @@ async def test_a_post_whose_response_was_lost_is_found(bench, slack, group):
     assert len(slack.bubbles["1"]) == 1
 
 
+async def test_a_chat_too_busy_to_read_back_is_not_said_to_lack_the_post(bench, slack, monkeypatch):
+    monkeypatch.setattr("channels.slack.api.PAGE_SIZE", 1)
+    to, sent = await bench.asked(), part("hello")
+    await bench.channel.send(to, sent)
+    for _ in range(5):
+        await slack.say("1", "7", "chatter")
+    with pytest.raises(Rejected):
+        await bench.channel.find_sent(to, sent.key, sent.created_at)
+
+
 @pytest.mark.parametrize(("group", "method"), [(False, "chat.postMessage"), (True, "chat.startStream")])
 async def test_a_preview_whose_response_was_lost_is_found_and_finished_after_a_restart(bench, slack, group, method):
     to = await bench.asked(group=group)
@@ -136,7 +146,7 @@ async def test_a_stream_that_cannot_grow_goes_on_as_edits(bench, slack, lifetime
     await bench.channel.preview(to, preview(text, status, shown="Let", handle=handle))
     assert (slack.transcript("1"), slack.open_streams()) == (seen, 0)
     await bench.channel.send(to, part("Done.", replaces=handle))  # the first handle still serves
-    assert slack.transcript("1") == "Done."
+    assert (slack.transcript("1"), slack.calls["chat.stopStream"]) == ("Done.", 1)
 
 
 async def test_an_expired_stream_is_finished(bench, slack):

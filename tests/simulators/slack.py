@@ -330,6 +330,10 @@ class Slack(Platform):
         found = (m for c in self._channels.values() for m in c.messages.values() if m.bubble is bubble)
         return next((m.wire.get("thread_ts") for m in found), None)
 
+    def posts(self, chat: str) -> list[Json]:
+        """The bot's messages as Slack stores them."""
+        return [m.wire for c in self._channels.values() if c.chat == chat for m in c.messages.values() if m.bubble]
+
     def open_streams(self) -> int:
         """Streams that the bot never stopped."""
         return sum(m.stream_mode is not None for c in self._channels.values() for m in c.messages.values())
