@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import aiohttp
 
@@ -98,6 +98,16 @@ class Inbox(Protocol):
         """Messages can arrive now. The channel shows as up until `listen` ends."""
 
 
+class Operator(Protocol):
+    """The person running `hubbub setup`."""
+
+    def tell(self, text: str) -> None: ...
+
+    def show_qr(self, content: str) -> None: ...
+
+    def ask(self, question: str) -> str: ...
+
+
 class Channel(ABC, Generic[S]):
     """One account on one platform. Methods raise the errors in channels.errors."""
 
@@ -110,6 +120,11 @@ class Channel(ABC, Generic[S]):
         """`http` carries the proxy and CA settings, so every request and socket goes through it."""
         self.settings = settings
         self.http = http
+
+    @classmethod
+    async def sign_in(cls, given: Mapping[str, Any], http: aiohttp.ClientSession, operator: Operator) -> dict[str, Any]:
+        """Obtain settings that nobody can simply type, as by a QR login. `hubbub setup` asks for the rest."""
+        return {}
 
     @abstractmethod
     async def identify(self) -> Identity:

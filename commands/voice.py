@@ -5,9 +5,10 @@ import io
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 LANGUAGES = {"en": "English", "zh": "中文"}
+LOCALES = Path(__file__).with_name("locales")
 
 
 def language_of(*locales: str) -> str:
@@ -27,13 +28,14 @@ def literal(value: object) -> str:
 
 @cache
 def _catalogue(language: str) -> gettext.NullTranslations:
-    if language == "en":  # the source's own
-        return gettext.NullTranslations()
-    from babel.messages import mofile, pofile
+    """A language's .po files, compiled on first use. English is the source's own."""
+    catalogue = gettext.NullTranslations()
+    for file in sorted((LOCALES / language).glob("*.po")):
+        from babel.messages import mofile, pofile
 
-    compiled = io.BytesIO()
-    mofile.write_mo(compiled, pofile.read_po(io.BytesIO(files("commands").joinpath(f"{language}.po").read_bytes())))
-    return gettext.GNUTranslations(io.BytesIO(compiled.getvalue()))
+        mofile.write_mo(compiled := io.BytesIO(), pofile.read_po(io.BytesIO(file.read_bytes())))
+        catalogue.add_fallback(gettext.GNUTranslations(io.BytesIO(compiled.getvalue())))
+    return catalogue
 
 
 @dataclass(frozen=True, slots=True)

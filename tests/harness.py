@@ -14,7 +14,7 @@ import yaml
 
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
 OPEN = {"allowed_users": ["*"], "rate_limit": False}
-PATIENCE = 60  # generous, because a wait ends as soon as its condition holds
+PATIENCE = float(os.environ.get("PATIENCE", 60))  # generous, because a wait ends as soon as its condition holds
 
 
 async def until(condition, timeout=PATIENCE):
@@ -97,9 +97,11 @@ class InProcess(Installation):
     task = None
 
     async def start(self):
+        from hub import logs
         from hub.home import Home
         from hub.service import Service
 
+        logs.configure("info", "text")
         self.service = Service(Home(self.home))
         started = asyncio.Event()
         self.task = asyncio.create_task(self.service.run(started.set))

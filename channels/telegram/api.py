@@ -24,6 +24,7 @@ from channels.errors import (
     UnknownOutcome,
     Unreachable,
 )
+from channels.transport import network
 
 Json = dict[str, Any]
 
@@ -81,18 +82,12 @@ def _classify(status: int, body: bytes) -> ChannelError:
 async def _exchange(
     http: aiohttp.ClientSession, method: str, url: str, seconds: float, data: object = None
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    """aiohttp's errors can quote the URL, which holds the token, so only their kind is passed on."""
     timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
-    try:
+    with network("Telegram"):
         async with http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as response:
             if response.status != 200:
                 raise _classify(response.status, await response.read())
             yield response
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-        cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-        raise RetryLater(f"cannot reach Telegram: {cause}") from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise UnknownOutcome(f"no answer from Telegram: {type(error).__name__}") from None
 
 
 class _Transport(BaseRequest):

@@ -4,22 +4,26 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import aiohttp
+import segno
 from pydantic import SecretStr
 from rich import get_console
 from rich.markdown import Markdown
 from rich.prompt import Confirm, IntPrompt, Prompt
 
+from channels.contract import Channel
+from channels.errors import ChannelError
 from hub import logs
 from hub.cli.checks import Finding, check_channel, check_model, show
-from hub.config.reading import ANTHROPIC, OPENAI, environment, implied_by, read_document, read_settings
+from hub.config.reading import ANTHROPIC, OPENAI, environment, expand, implied_by, read_document, read_settings
 from hub.config.saving import save
 from hub.config.schema import Settings, adapter, platforms
 from hub.home import Home, StartError
+from hub.links import NETWORK_FAILURES
 from hub.network import open_session
 
 console = get_console()
@@ -32,6 +36,10 @@ SERVERS = {
     "vllm": "http://localhost:8000/v1",
     "other": "https://openrouter.ai/api/v1",
 }
+
+
+def _variable(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()
 
 
 class Draft:
@@ -49,19 +57,19 @@ class Draft:
 
     def secret(self, label: str, variable: str, *, optional: bool = False) -> str:
         """Ask for a secret, and return the reference that config.yaml holds in its place."""
-        variable = re.sub(r"\W", "_", variable).upper()
+        variable = _variable(variable)
         hint = f" (Enter keeps ${variable})" if self.env.get(variable) else " (Enter for none)" if optional else ""
         while not (value := Prompt.ask(label + hint, password=sys.stdin.isatty()).strip()) and not hint:
             pass
-        if value:
-            self.keep(variable, value)
-        return f"${variable}" if self.env.get(variable) else ""
+        return self.keep(variable, value) if value else f"${variable}" if self.env.get(variable) else ""
 
-    def keep(self, variable: str, value: str) -> None:
+    def keep(self, variable: str, value: str) -> str:
+        variable = _variable(variable)
         self._secrets[variable] = self.env[variable] = value
         logs.hide_secrets_in(SecretStr(value))
         if os.environ.get(variable, value) != value:
             console.print(f"${variable} is also set in this shell, and that value wins: unset it.", style="yellow")
+        return f"${variable}"
 
     def settings(self) -> Settings:
         return read_settings(self._home, self.env, self.document)
@@ -133,17 +141,43 @@ async def _offered(base_url: str, key: str) -> dict[str, int | None]:
         return {}  # the check that follows says what is wrong
 
 
+class AtTerminal:
+    """The channel contract's Operator."""
+
+    def tell(self, text: str) -> None:
+        console.print(text, markup=False, soft_wrap=True)
+
+    def show_qr(self, content: str) -> None:
+        segno.make(content, micro=False).terminal(compact=True)
+
+    def ask(self, question: str) -> str:
+        return Prompt.ask(question).strip()
+
+
 def _add_channel(draft: Draft, platform: str) -> list[Finding]:
+    blocks, name = draft.document["channels"], platform
+    if name in blocks:
+        name = Prompt.ask(f"Enter sets up {platform} again; a new name adds a further account", default=name).strip()
+    block = blocks.setdefault(name, {} if name == platform else {"platform": platform})
+    block["enabled"] = True
     try:
         kind = adapter(platform)
         console.print(Markdown(kind.setup_steps), soft_wrap=True)
-        block = draft.document["channels"].setdefault(platform, {})
-        block["enabled"] = True
+        obtained = asyncio.run(_sign_in(kind, expand(block, draft.env, lambda *_: None)))
         for key, field in kind.settings_model.model_fields.items():
-            if field.annotation is SecretStr and field.is_required():
-                block[key] = draft.secret(key, f"{platform}_{key}")
+            if field.annotation is SecretStr and key in obtained:
+                block[key] = draft.keep(f"{name}_{key}", obtained[key])
+            elif key in obtained:
+                block[key] = obtained[key]
+            elif field.annotation is SecretStr and field.is_required():
+                block[key] = draft.secret(key, f"{name}_{key}")
             elif field.is_required() and key != "platform":
                 block[key] = Prompt.ask(key).strip()
-        return asyncio.run(check_channel(platform, draft.settings().channels[platform]))
-    except (StartError, ValueError) as error:
-        return [Finding("settings", False, str(error))]
+        return asyncio.run(check_channel(name, draft.settings().channels[name]))
+    except (StartError, ValueError, ChannelError, *NETWORK_FAILURES) as error:
+        return [Finding("settings", False, logs.reason(error))]
+
+
+async def _sign_in(kind: type[Channel[Any]], given: Mapping[str, Any]) -> dict[str, Any]:
+    async with open_session(given.get("proxy"), given.get("ca_file")) as http:
+        return await kind.sign_in(given, http, AtTerminal())

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -78,25 +78,30 @@ def implied_by(env: Mapping[str, str]) -> dict[str, Any]:
     return {"models": models, "channels": channels}
 
 
-def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any]) -> Settings:
-    problems: list[tuple[Where, str]] = []
+def expand(document: Any, env: Mapping[str, str], missing: Callable[[Where, str], None]) -> Any:
+    """Plain values with each $NAME filled in."""
     budget = iter(range(MOST_VALUES))
 
-    def expand(value: Any, where: Where) -> Any:
+    def walk(value: Any, where: Where) -> Any:
         def look_up(match: re.Match[str]) -> str:
             if not (found := match[1] or env.get(name := match[2] or match[3])):
-                problems.append((where, f"${name} is not set in the environment or in .env (write $$ for a dollar)"))
+                missing(where, f"${name} is not set in the environment or in .env (write $$ for a dollar)")
             return found or ""
 
         if next(budget, None) is None or len(where) > 50:
-            raise StartError(f"{home.config} holds over {MOST_VALUES} values, or nests them over 50 deep")
+            raise StartError(f"config.yaml holds over {MOST_VALUES} values, or nests them over 50 deep")
         if isinstance(value, Mapping):
-            return {key: expand(item, (*where, key)) for key, item in value.items() if _in_force(where, item)}
+            return {key: walk(item, (*where, key)) for key, item in value.items() if _in_force(where, item)}
         if isinstance(value, list):
-            return [expand(item, (*where, index)) for index, item in enumerate(value)]
+            return [walk(item, (*where, index)) for index, item in enumerate(value)]
         return VARIABLE.sub(look_up, value) if isinstance(value, str) else value
 
-    given = expand({**implied_by(env), **document}, ())
+    return walk(document, ())
+
+
+def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any]) -> Settings:
+    problems: list[tuple[Where, str]] = []
+    given = expand({**implied_by(env), **document}, env, lambda *problem: problems.append(problem))
     if not problems:
         try:
             return Settings.model_validate(given)

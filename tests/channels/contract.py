@@ -1,0 +1,207 @@
+"""What every channel must do. A platform's test module subclasses `ChannelContract` and supplies its simulator."""
+
+import asyncio
+import random
+import re
+import signal
+
+import pytest
+from blockbuster import blockbuster_ctx
+
+from tests.harness import until
+from tests.simulators.model import Answer
+from tests.simulators.proxy import Proxy
+
+CHAT = USER = "71"
+
+
+class ChannelContract:
+    """Subclasses define a `platform` fixture, and override what differs on their platform."""
+
+    groups = True
+    files = True
+    replays = True  # messages sent while Hubbub is down arrive afterwards
+    secrets = ("bot_token",)  # keys of the channel's settings
+
+    def wrong_credentials(self, platform):
+        return {self.secrets[0]: platform.settings()[self.secrets[0]][:-3] + "bad"}
+
+    async def send_file(self, platform, name, data):
+        await platform.say(CHAT, USER, "", file=(name, data))
+
+    def limit_rate(self, platform):
+        """Make the platform refuse the next send as too fast, with a wait of about a second."""
+        raise NotImplementedError
+
+    async def ask(self, platform, number, chat=CHAT, **options):
+        event = await platform.say(chat, USER, f"ref{number}x", **options)
+        await platform.wait_for(chat, f"ack{number}x")
+        return event
+
+    async def test_a_message_is_answered_with_its_history(self, serve, platform, model):
+        hub = await serve(platform)
+        await self.ask(platform, 1)
+        await self.ask(platform, 2)
+        await hub.idle()
+        assert re.findall(r"ack\d+x", platform.transcript(CHAT)) == ["ack1x", "ack2x"]
+        assert re.findall(r"(?:ref|ack)\d+x", model.calls[-1].text()) == ["ref1x", "ack1x", "ref2x"]
+
+    async def test_a_slow_answer_ends_whole_and_once(self, serve, platform, model):
+        model.talk = 1.6
+        hub = await serve(platform)
+        await self.ask(platform, 1)
+        await hub.idle()
+        [answer] = [bubble.text for bubble in platform.bubbles[CHAT] if bubble.text]
+        assert answer.split()[-61:] == model.acknowledge(model.calls[0]).text.split()
+
+    async def test_in_a_group_only_a_mention_is_answered(self, serve, platform, model):
+        if not self.groups:
+            pytest.skip("the platform has no groups")
+        hub = await serve(platform)
+        await platform.say("80", "72", "lunch anyone?", group=True, mention=False)
+        await self.ask(platform, 1, "80", group=True)
+        await hub.idle()
+        assert len(model.calls) == 1
+        assert platform.transcript("80").count("ack1x") == 1
+
+    async def test_d1_a_redelivered_message_is_answered_once(self, serve, platform, model):
+        hub = await serve(platform)
+        await platform.redeliver(await self.ask(platform, 1))
+        await self.ask(platform, 2)
+        await hub.idle()
+        assert [call.text("user").count("ref1x") for call in model.calls] == [1, 1]
+        assert platform.transcript(CHAT).count("ack1x") == 1
+
+    async def test_a_cut_connection_comes_back(self, serve, platform):
+        hub = await serve(platform)
+        await self.ask(platform, 1)
+        await hub.idle()
+        await platform.drop_connection()
+        await until(platform.connected.is_set)
+        await hub.connected()
+        await self.ask(platform, 2)
+        assert re.findall(r"ack\d+x", platform.transcript(CHAT)) == ["ack1x", "ack2x"]
+
+    async def test_r1_a_kill_loses_nothing(self, serve, platform, model):
+        hub = await serve(platform, process=True)
+        await self.ask(platform, 1)
+        await hub.idle()
+        model.think = 60
+        await platform.say(CHAT, USER, "ref2x")
+        await until(lambda: len(model.calls) == 2)
+        await hub.kill()
+        model.think = 0
+        if self.replays:
+            await platform.say(CHAT, USER, "ref3x")
+        await hub.start()
+        await hub.connected()
+        if not self.replays:
+            await platform.say(CHAT, USER, "ref3x")
+        await platform.wait_for(CHAT, "ack3x")
+        await hub.idle()
+        assert re.findall(r"ack\d+x", platform.transcript(CHAT)) == ["ack1x", "ack2x", "ack3x"]
+
+    async def test_f2_a_long_chinese_answer_arrives_whole(self, serve, platform, model):
+        seeded = random.Random(2)
+        text = "".join(chr(seeded.randrange(0x4E00, 0x9FA0)) + "。" * (i % 40 == 39) for i in range(9000))
+        model.play(Answer(text))
+        hub = await serve(platform)
+        await platform.say(CHAT, USER, "write")
+        await platform.wait_for(CHAT, text[-5:])
+        await hub.idle()
+        assert re.sub("[^\u4e00-\u9fff。]", "", platform.transcript(CHAT)) == text
+
+    async def test_a_rate_limit_delays_the_answer_and_no_more(self, serve, platform):
+        hub = await serve(platform)
+        self.limit_rate(platform)
+        await self.ask(platform, 1)
+        await hub.idle()
+        assert platform.transcript(CHAT).count("ack1x") == 1
+        assert [(row["state"], bool(row["error"])) for row in hub.rows("SELECT * FROM outbox")] == [("sent", True)]
+
+    async def test_a_file_goes_each_way(self, serve, platform, model):
+        if not self.files:
+            pytest.skip("the platform carries no files")
+        data = random.Random(1).randbytes(700_000)
+        model.play(Answer(tool=("present_files", {"paths": ["/mnt/user-data/uploads/报告1.bin"]})), Answer("done"))
+        hub = await serve(platform)
+        await self.send_file(platform, "报告1.bin", data)
+        await platform.wait_for(CHAT, "done")
+        await hub.idle()
+        assert [bubble.file for bubble in platform.bubbles[CHAT] if bubble.file] == [("报告1.bin", data)]
+
+    async def test_pairing_ends_with_a_push(self, serve, platform, model):
+        hub = await serve(platform, channel={"allowed_users": []})
+        await platform.say(CHAT, USER, "hello")
+        await platform.wait_for(CHAT, "pairing code")
+        [request] = hub.rows("SELECT code FROM pairings")
+        assert request["code"] in platform.transcript(CHAT)
+        assert not model.calls
+        assert (await hub.cli("pair", request["code"]))[0] == 0
+        await platform.wait_for(CHAT, "You have been let in")
+        await self.ask(platform, 1)
+
+    async def test_commands_work_as_their_hints_spell_them(self, serve, platform, model):
+        await serve(platform)
+        await platform.say(CHAT, USER, "！help")
+        await platform.wait_for(CHAT, "fresh thread")
+        await platform.say(CHAT, USER, re.search(r"[/!]new", platform.transcript(CHAT))[0])
+        await platform.wait_for(CHAT, "Started a new thread")
+        assert not model.calls
+
+    async def test_model_text_never_pings_everyone(self, serve, platform, model):
+        model.play(
+            Answer('@everyone @here @all @所有人 <!channel> <at user_id="all"></at> <at id=all></at> <@all> end')
+        )
+        hub = await serve(platform)
+        await platform.say(CHAT, USER, "hi", group=self.groups)
+        await platform.wait_for(CHAT, "end")
+        await hub.idle()
+        assert getattr(platform, "pings", []) == []
+
+    async def test_wrong_credentials_fail_this_channel_alone(self, serve, platform, running):
+        from tests.simulators.telegram import Telegram
+
+        other = await running(Telegram("77:another-token-AAAAAAAAAAAAAAAA", name="other"))
+        hub = await serve(platform, other, start=False)
+        hub.config["channels"][platform.name] |= self.wrong_credentials(platform)
+        hub.save()
+        await hub.start()
+        await hub.channel_is(platform.name, "failed")
+        await self.ask(other, 1)
+        code, out, _ = await hub.cli("doctor")
+        assert code == 1
+        assert f"✗ channel {platform.name}" in out
+        platform.violations.clear()
+
+    async def test_everything_goes_through_the_channels_proxy(self, serve, platform, running):
+        proxy = await running(Proxy())
+        hub = await serve(platform, channel={"proxy": proxy.url})
+        await self.ask(platform, 1)
+        await hub.idle()
+        assert proxy.targets
+        assert proxy.bypassed() == []
+
+    async def test_nothing_blocks_the_event_loop(self, serve, platform, model):
+        model.talk = 0.5
+        hub = await serve(platform)
+        await self.ask(platform, 1)  # imports are over after this
+        with blockbuster_ctx(["channels"]):
+            await platform.drop_connection()
+            await until(platform.connected.is_set)
+            await hub.connected()
+            if self.files:
+                await self.send_file(platform, "a.txt", b"text")
+            await self.ask(platform, 2)
+        assert not any(row["error"].startswith("Blocking") for row in hub.rows("SELECT error FROM outbox"))
+        assert len(list(hub.home.glob("files/threads/*/uploads/a.txt"))) == self.files
+
+    async def test_u4_debug_logs_hold_no_secret_and_sigterm_stops_cleanly(self, serve, platform):
+        hub = await serve(platform, process=True, logging={"level": "debug"})
+        await self.ask(platform, 1)
+        await platform.drop_connection()
+        await until(platform.connected.is_set)
+        assert await asyncio.wait_for(hub.signal(signal.SIGTERM), 20) == 0
+        stored = hub.log + b"".join(file.read_bytes() for file in hub.home.glob("hubbub.db*")).decode("latin-1")
+        assert [key for key in self.secrets if platform.settings()[key] in stored] == []
+        assert "Traceback" not in hub.log
