@@ -114,6 +114,7 @@ class Channel(ABC, Generic[S]):
     title: ClassVar[str]
     settings_model: ClassVar[type[ChannelSettings]]
     setup_steps: ClassVar[str]  # Markdown that `hubbub setup` shows before it asks for credentials
+    exclusive: ClassVar[bool] = False  # even `identify` pushes another process off the account
     capabilities: Capabilities
 
     def __init__(self, settings: S, http: aiohttp.ClientSession) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection
 
 from commands.registry import Context, Reply, command
-from commands.voice import later, literal
+from commands.voice import Voice, later, literal
 from storage import accounts, conversations, inbox, outbox, pairings, people, turns
 from storage.pairings import Request
 
@@ -33,7 +33,9 @@ async def pair(ctx: Context, text: str) -> str | Reply:
         people.pair(db, account, request.user_id, request.name, "admin" if "ADMIN" in words else "member")
         pairings.close(db, request.account_id, request.user_id)
 
-    welcome = later("You have been let in. Please send your message again.")
+    def welcome(voice: Voice) -> Reply:
+        return Reply(voice.say("You have been let in. Please send your message again."))
+
     await ctx.hub.tell(request.conversation_id, request.locale, welcome, let_in)
     return say("{name} is now an admin.", name=name) if "ADMIN" in words else say("{name} is now a member.", name=name)
 

@@ -31,9 +31,13 @@ class Controls(Protocol):
     async def stop(self, ctx: "Context") -> "Stopped": ...
 
     async def tell(
-        self, conversation_id: int, locale: str, message: str, along_with: Callable[[Connection], object]
+        self,
+        conversation_id: int,
+        locale: str,
+        write: Callable[[Voice], "Reply"],
+        along_with: Callable[[Connection], object],
     ) -> None:
-        """Translate a message and queue it, in one commit with the change that it reports."""
+        """Queue a message for another conversation, in one commit with the change that it reports."""
 
 
 class Stopped(NamedTuple):
@@ -48,6 +52,7 @@ class Context:
     hub: Controls
     conversation: Conversation
     person: Person
+    name: str  # as this platform shows it
     voice: Voice
     inbox_id: int
     owner: bool  # at the server's own terminal

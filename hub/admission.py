@@ -13,12 +13,12 @@ from sqlalchemy import Connection
 from channels.contract import Seen
 from channels.messages import Inbound
 from channels.settings import ChannelSettings
-from commands.registry import recognise
+from commands.registry import Invocation, recognise
 from hub import logs, records
 from hub.config.live import Config
 from hub.links import Link
 from hub.tasks import back_off
-from storage import accounts, codes, conversations, inbox, outbox, pairings, people
+from storage import accounts, codes, conversations, inbox, linking, outbox, pairings, people
 from storage.database import Database, Unavailable
 from storage.inbox import Kind, Message
 
@@ -109,7 +109,7 @@ class Admission:
         if inbox.find(db, account.id, message.chat, message.id) or self._amends(db, message):
             return Admitted(allowed)
 
-        person = known.person if known and allowed else None
+        person = known.person if known else None
         kind, express = self._classify(db, access, message, allowed)
         if kind == "claim":
             person, allowed = people.pair(db, account, sender.id, sender.name, "admin"), True
@@ -162,7 +162,7 @@ class Admission:
         sender, invoked = message.sender, recognise(message.text)
         command = invoked.command if invoked and not sender.is_bot else None
         unheard: Kind = "overheard" if message.group else "ignored"
-        if self._bots_must_stop(db, access, message) or (sender.is_bot and (not allowed or invoked)):
+        if (sender.is_bot and (not allowed or invoked)) or self._bots_must_stop(db, access, message):
             return unheard, False
         if not (message.addressed or command):
             return unheard, False
@@ -173,13 +173,18 @@ class Admission:
         code = len(message.text) < 40 and not sender.anonymous and codes.SECRET.search(message.text)
         if code and codes.redeem(db, code[0], "admin"):
             return "claim", True
-        if not allowed:
+        if not allowed and not (invoked and self._brings_link_code(db, message, invoked)):
             return "stranger", True
         if invoked:
             return "command", not (command and command.waits(invoked.text))
         if message.unsupported and not (message.text or message.attachments):
             return "unsupported", True
         return "message", False
+
+    def _brings_link_code(self, db: Connection, message: Inbound, invoked: Invocation) -> bool:
+        """The one command that a stranger may send, since a member's other account may be one."""
+        asked = invoked.name == "connect" and not (message.group or message.sender.anonymous)
+        return asked and linking.by_code(db, invoked.text, self._account.workspace_id) is not None
 
     def _floods(self, message: Inbound) -> bool:
         """A token bucket on the time of sending, so that a backlog after downtime is no flood."""

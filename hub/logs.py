@@ -52,27 +52,30 @@ class _Redacting(structlog.stdlib.ProcessorFormatter):
         return redact(super().format(record))
 
 
+_SHARED: list[Any] = [
+    structlog.contextvars.merge_contextvars,
+    structlog.processors.add_log_level,
+    structlog.processors.TimeStamper("iso"),
+]
+# On import, because structlog's own default prints tracebacks with their local variables.
+structlog.configure(
+    processors=[structlog.stdlib.filter_by_level, *_SHARED, _Redacting.wrap_for_formatter],
+    logger_factory=structlog.stdlib.LoggerFactory(),
+    wrapper_class=structlog.make_filtering_bound_logger(logging.NOTSET),
+    cache_logger_on_first_use=True,
+)
+
+
 def configure(level: str, style: str = "auto") -> None:
-    shared: list[Any] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-    ]
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     render: Any = structlog.processors.JSONRenderer(ensure_ascii=False)
     if readable:
         render = structlog.dev.ConsoleRenderer(sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
     handler = logging.StreamHandler()
     finish: list[Any] = [_Redacting.remove_processors_meta, structlog.processors.format_exc_info, render]
-    handler.setFormatter(_Redacting(processors=finish, foreign_pre_chain=shared))
+    handler.setFormatter(_Redacting(processors=finish, foreign_pre_chain=_SHARED))
     # SDKs log whole messages and URLs below WARNING, so only our own packages follow the setting.
     logging.basicConfig(handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
     logging.captureWarnings(True)
     for package in ("hub", "commands", "agent", "storage", "channels"):
         logging.getLogger(package).setLevel(level.upper())
-    structlog.configure(
-        processors=[*shared, _Redacting.wrap_for_formatter],
-        logger_factory=structlog.stdlib.LoggerFactory(),
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        cache_logger_on_first_use=True,
-    )

@@ -17,7 +17,7 @@ def random_code(groups: int) -> str:
     return "-".join("".join(secrets.choice(ALPHABET) for _ in range(4)) for _ in range(groups))
 
 
-def _digest(code: str) -> str:
+def digest(code: str) -> str:
     return hashlib.sha256(code.upper().encode()).hexdigest()
 
 
@@ -25,11 +25,11 @@ def issue(db: Connection, purpose: str, seconds: float) -> str:
     """A new code, which replaces any earlier one for that purpose."""
     code = random_code(3)
     db.execute(delete(codes).where((codes.c.purpose == purpose) | (codes.c.expires_at < time.time())))
-    db.execute(insert(codes).values(digest=_digest(code), purpose=purpose, expires_at=time.time() + seconds))
+    db.execute(insert(codes).values(digest=digest(code), purpose=purpose, expires_at=time.time() + seconds))
     return code
 
 
 def redeem(db: Connection, code: str, purpose: str) -> bool:
     """Use the code up, if it is good for that purpose."""
-    valid = delete(codes).filter_by(digest=_digest(code), purpose=purpose).where(codes.c.expires_at > time.time())
+    valid = delete(codes).filter_by(digest=digest(code), purpose=purpose).where(codes.c.expires_at > time.time())
     return bool(db.execute(valid).rowcount)

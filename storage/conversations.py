@@ -17,6 +17,7 @@ class Conversation(NamedTuple):
     chat: str
     topic: str
     group: bool
+    user_id: str  # the one person's, if it is no group
     model: str
     account: Account
 
@@ -27,7 +28,11 @@ class StaleEpoch(Exception):
 
 _C = conversations.c
 _THIS = _C.id == bindparam("conversation")
-_GET = select(_C.id, _C.chat, _C.topic, _C.audience, _C.model, *accounts.COLUMNS).join(account_rows).where(_THIS)
+_GET = (
+    select(_C.id, _C.chat, _C.topic, _C.audience, _C.user_id, _C.model, *accounts.COLUMNS)
+    .join(account_rows)
+    .where(_THIS)
+)
 _FIND = select(_C.id, _C.addressed_at).where(*(_C[key] == bindparam(key) for key in ("account_id", "chat", "topic")))
 _ADD = insert(conversations).returning(_C.id)
 _CHANGE = update(conversations).where(_THIS)
@@ -39,7 +44,7 @@ _ADD_THREAD = insert(threads).returning(threads.c.id)
 
 def get(db: Connection, conversation_id: int) -> Conversation:
     row = db.execute(_GET, {"conversation": conversation_id}).one()
-    return Conversation(row[0], row.chat, row.topic, row.audience == "group", row.model, Account(*row[5:]))
+    return Conversation(row[0], row.chat, row.topic, row.audience == "group", row.user_id, row.model, Account(*row[6:]))
 
 
 def enter(

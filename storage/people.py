@@ -1,6 +1,7 @@
 """People, their roles and their identities on platforms."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
@@ -22,16 +23,23 @@ class Known(NamedTuple):
     """One identity, and whose it is."""
 
     person: Person
-    paired: bool
+    paired: bool  # this identity, or one linked with it
     realm: str
     user_id: str
     workspace_id: int
 
 
 _COLUMNS = [people.c[name] for name in Person._fields]
-_KNOWN = select(*_COLUMNS, *(identities.c[name] for name in Known._fields[1:])).join_from(identities, people)
+_LINKED = identities.alias()
+_PAIRED = exists().where(_LINKED.c.person_id == people.c.id, _LINKED.c.paired)
+_WHOSE = identities.join(people, people.c.id == identities.c.person_id)
+_KNOWN = select(*_COLUMNS, _PAIRED, *(identities.c[name] for name in Known._fields[2:])).select_from(_WHOSE)
 _FIND = _KNOWN.where(*(identities.c[name] == bindparam(name) for name in ("workspace_id", "realm", "user_id")))
 _GET = select(*_COLUMNS).where(people.c.id == bindparam("person"))
+
+
+def _known(row: Sequence[Any]) -> Known:
+    return Known(Person(*row[: len(_COLUMNS)]), *row[len(_COLUMNS) :])
 
 
 def _key(account: Account, user_id: str) -> dict[str, object]:
@@ -44,22 +52,27 @@ def get(db: Connection, person_id: int) -> Person:
 
 def find(db: Connection, account: Account, user_id: str) -> Known | None:
     row = db.execute(_FIND, _key(account, user_id)).first()
-    return Known(Person(*row[:5]), *row[5:]) if row else None
+    return _known(row) if row else None
+
+
+def identities_of(db: Connection, person_id: int) -> list[Known]:
+    return [_known(row) for row in db.execute(_KNOWN.where(people.c.id == person_id).order_by(identities.c.id))]
 
 
 def paired(db: Connection, workspace_id: int | None) -> list[Known]:
     """Paired identities in one workspace, or in all."""
-    query = _KNOWN.where(identities.c.paired).order_by(people.c.id)
+    query = _KNOWN.where(_PAIRED).order_by(people.c.id)
     if workspace_id:
         query = query.where(identities.c.workspace_id == workspace_id)
-    return [Known(Person(*row[:5]), *row[5:]) for row in db.execute(query)]
+    return [_known(row) for row in db.execute(query)]
 
 
 def add(db: Connection, account: Account, user_id: str, name: str) -> Person:
     """A member who is not paired."""
     values = {"workspace_id": account.workspace_id, "name": name, "role": "member"}
     person = Person(*db.execute(insert(people).returning(*_COLUMNS), values).one())
-    db.execute(insert(identities), {**_key(account, user_id), "person_id": person.id, "paired": False})
+    whose = {"person_id": person.id, "own_person_id": person.id, "paired": False}
+    db.execute(insert(identities), {**_key(account, user_id), **whose})
     return person
 
 
@@ -72,8 +85,11 @@ def pair(db: Connection, account: Account, user_id: str, name: str, role: Role) 
 
 
 def unpair(db: Connection, person_id: int) -> None:
-    db.execute(update(identities).where(identities.c.person_id == person_id).values(paired=False))
-    db.execute(update(people).where(people.c.id == person_id).values(role="member"))
+    """Unlink the person's chat identities, and take pairing and rank from each."""
+    theirs = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
+    apart = update(identities).where(theirs).values(paired=False, person_id=identities.c.own_person_id)
+    former = db.scalars(apart.returning(identities.c.own_person_id)).all()
+    db.execute(update(people).where(people.c.id.in_(former)).values(role="member"))
 
 
 def has_chat_admin(db: Connection) -> bool:

@@ -94,6 +94,7 @@ identities = _table(
     _column("realm", Text),  # the platform, and the team where user ids are a team's own
     _column("user_id", Prose),
     _link("person_id", "people"),
+    _link("own_person_id", "people"),  # who it was before any linking
     _column("paired", Boolean),  # false: admitted only while allowed_users says so
     UniqueConstraint("workspace_id", "realm", "user_id"),
     Index(None, "person_id"),
@@ -131,6 +132,17 @@ codes = _table(
     "codes",
     _column("digest", Text),
     _column("purpose", Text),
+    _column("expires_at", Double),
+    UniqueConstraint("digest"),
+)
+
+linkings = _table(
+    "linkings",
+    _column("digest", Text),
+    _link("person_id", "people"),
+    _link("conversation_id", "conversations"),
+    _link("other_person_id", "people", optional=True),  # set by the one use of the code
+    _link("other_conversation_id", "conversations", optional=True),
     _column("expires_at", Double),
     UniqueConstraint("digest"),
 )

@@ -89,4 +89,8 @@ def entries(db: Connection, thread_id: int, after: int) -> list[Row[*tuple[Any, 
 
 
 def move_window(db: Connection, thread_id: int, first_id: int) -> None:
-    db.execute(update(threads).where(threads.c.id == thread_id).values(window_start=first_id))
+    db.execute(
+        update(threads)
+        .where(threads.c.id == thread_id, threads.c.window_start < first_id)
+        .values(window_start=first_id)
+    )

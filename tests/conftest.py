@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import InProcess, Process
+from tests.programs import running_postgres
 from tests.simulators.model import Model
 from tests.simulators.slack import Slack
 from tests.simulators.telegram import Telegram
@@ -33,6 +34,27 @@ async def running():
     yield start
     for server in servers:
         await server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """Runs a test on each database. None means SQLite."""
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+
+
+@pytest.fixture
+async def db(database_url, tmp_path):
+    from storage.database import open_database
+
+    opened = await open_database(database_url, tmp_path / "test.db")
+    yield opened
+    await opened.close()
 
 
 @pytest.fixture

@@ -27,6 +27,18 @@ async def until(condition, timeout=PATIENCE):
             await asyncio.sleep(0.01)
 
 
+def texts(platform, chat):
+    return [bubble.text for bubble in platform.bubbles[chat]]
+
+
+async def reply(platform, chat, text, user=None, **options):
+    """Say something, and return the next message from the bot."""
+    before = len(platform.bubbles[chat])
+    await platform.say(chat, user or chat, text, **options)
+    await until(lambda: len(platform.bubbles[chat]) > before)
+    return platform.bubbles[chat][before].text
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -13,6 +12,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from channels.errors import BadCredentials, BadMarkup, ChannelError, Rejected, RetryLater, UnknownOutcome, Unreachable
 from channels.slack.setup import SlackSettings
+from channels.transport import network
 
 Json = dict[str, Any]
 
@@ -23,7 +23,6 @@ PAGE_SIZE = 200
 sdk_log = logging.getLogger("slack_sdk")
 sdk_log.setLevel(logging.ERROR)
 
-_NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _BAD_TOKEN = {
     "account_inactive",
     "invalid_auth",
@@ -97,28 +96,17 @@ class Api:
             raise BadCredentials(fix) from error
 
     async def respond(self, response_url: str, body: Json) -> None:
-        with transport("the reply to a command"):
+        with network("Slack"):
             async with asyncio.timeout(CALL_SECONDS), self.http.post(response_url, json=body) as response:
                 check(response, "the reply to a command")
 
     async def _call(self, method: str, **request: Any) -> AsyncSlackResponse:
         try:
-            with transport(method):
+            with network("Slack"):
                 async with asyncio.timeout(CALL_SECONDS):
                     return await self.client.api_call(method, **request)
         except SlackApiError as error:
             raise _classify(method, error.response) from None
-
-
-@contextmanager
-def transport(what: str) -> Iterator[None]:
-    """The errors' own texts are left out, because they quote addresses that are secret."""
-    try:
-        yield
-    except _NEVER_LEFT as error:
-        raise RetryLater(f"could not reach Slack for {what} ({type(error).__name__})") from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise UnknownOutcome(f"no answer from Slack to {what} ({type(error).__name__})") from None
 
 
 def check(response: aiohttp.ClientResponse, what: str) -> None:

@@ -12,10 +12,11 @@ from slack_bolt.request.async_request import AsyncBoltRequest
 from channels.contract import Inbox
 from channels.errors import ChannelError, RetryLater
 from channels.messages import Inbound
-from channels.slack.api import CALL_SECONDS, Api, Json, sdk_log, transport
+from channels.slack.api import CALL_SECONDS, Api, Json, sdk_log
 from channels.slack.catch_up import CatchUp
 from channels.slack.inbound import Reader
 from channels.slack.render import NO_UNFURLING
+from channels.transport import network
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Connection:
         await self._catch_up.prepare()
         url = await self._api.socket_url()
         closing = aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)
-        with transport("the socket"):
+        with network("Slack"):
             async with asyncio.timeout(CALL_SECONDS):
                 socket = await self._api.http.ws_connect(url, heartbeat=PING_SECONDS, timeout=closing)
         async with socket:
@@ -103,7 +104,7 @@ class Connection:
         request = self._request(envelope)
         if request and (await self._app.async_dispatch(request)).status == 500:
             return  # not stored, so Slack must send it again
-        with transport("an acknowledgement"):
+        with network("Slack"):
             await socket.send_json({"envelope_id": envelope["envelope_id"]})
 
     def _request(self, envelope: Json) -> AsyncBoltRequest | None:

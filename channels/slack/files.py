@@ -9,8 +9,9 @@ from yarl import URL
 
 from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Address, Attachment, Upload
-from channels.slack.api import Api, check, transport
+from channels.slack.api import Api, check
 from channels.slack.render import marker
+from channels.transport import network
 
 FILE_HOST = "https://files.slack.com"
 TRANSFER = aiohttp.ClientTimeout(total=3600, sock_connect=30, sock_read=60)
@@ -23,7 +24,7 @@ async def download(api: Api, attachment: Attachment) -> AsyncIterator[bytes]:
     if not url.startswith((f"{FILE_HOST}/", f"{URL(api.settings.api_base).origin()}/")):
         raise Rejected("the file is kept outside Slack")
     bearer = {"Authorization": f"Bearer {api.client.token}"}  # aiohttp drops it on a redirect to another host
-    with transport("a download"):
+    with network("Slack"):
         async with api.http.get(url, headers=bearer, timeout=TRANSFER) as response:
             check(response, "a download")
             if response.content_type == "text/html" and not response.content_disposition:

@@ -9,7 +9,7 @@ import aiohttp
 from hub import logs
 from hub.cli.checks import Finding, check_channel, check_model, show
 from hub.config.live import Config
-from hub.config.schema import Settings
+from hub.config.schema import Settings, adapter
 from hub.home import Home, StartError
 from hub.network import open_session
 from hub.web import bind
@@ -36,10 +36,17 @@ async def _examine(home: Home, settings: Settings) -> list[Finding]:
     if service := home.connect():
         service.close()
     models = asyncio.gather(*(check_model(settings.models, model.name) for model in settings.models))
-    channels = asyncio.gather(*(check_channel(name, channel) for name, channel in settings.channels.items()))
+    states = await _states(settings) if service else None
+    # Where a platform allows one connection, a live check would push the running service off it.
+    free = {
+        name: each
+        for name, each in settings.channels.items()
+        if (states or {}).get(name, "failed") == "failed" or not adapter(each.platform).exclusive
+    }
+    channels = asyncio.gather(*(check_channel(name, channel) for name, channel in free.items()))
     return [
         *_installation(home, settings),
-        *await (_service(settings) if service else _port(settings)),
+        *(_service(settings, states) if service else _port(settings)),
         *await _database(home, settings),
         *await models,
         *(finding for each in await channels for finding in each),
@@ -62,7 +69,7 @@ def _installation(home: Home, settings: Settings) -> Iterator[Finding]:
             yield Finding(f"channel {name}", True, "anyone can use the bot, at your cost", fix)
 
 
-async def _port(settings: Settings) -> list[Finding]:
+def _port(settings: Settings) -> list[Finding]:
     try:
         bind(settings.server).close()
     except StartError as error:
@@ -70,11 +77,16 @@ async def _port(settings: Settings) -> list[Finding]:
     return [Finding("service", True, "not running", "Start it with `hubbub serve`.")]
 
 
-async def _service(settings: Settings) -> list[Finding]:
+async def _states(settings: Settings) -> dict[str, str] | None:
     try:
         async with open_session("none") as http, http.get(f"{settings.server.url}/healthz") as response:
-            states: dict[str, str] = (await response.json())["channels"]
+            return dict((await response.json())["channels"])
     except aiohttp.ClientError:
+        return None
+
+
+def _service(settings: Settings, states: dict[str, str] | None) -> list[Finding]:
+    if states is None:
         return [Finding("service", True, "`hubbub chat` holds the data", "Leave it, then run `hubbub serve`.")]
     fix = "`hubbub chat --print /status` has the reason. After a change to a channel's settings, restart."
     broken = [name for name in settings.channels if states.get(name) != "up"]

@@ -75,7 +75,9 @@ class Draft:
         return read_settings(self._home, self.env, self.document)
 
     def save(self) -> None:
-        save(self._home, {key: value for key, value in self.document.items() if value} or {}, self._secrets)
+        for empty in [key for key, value in self.document.items() if not value]:
+            del self.document[empty]
+        save(self._home, self.document, self._secrets)
 
 
 def run(home: Home) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -35,6 +36,7 @@ class Bubble:
     key: str = field(default_factory=lambda: f"{outbox.new_key()}ffff")
     text: str = ""
     tools: Sequence[str] = ()
+    row: int | None = None  # in the outbox, if the preview is a message
     handle: str = ""
     shown: tuple[str, Sequence[str]] = ("", ())
     shown_at: float = 0
@@ -110,7 +112,7 @@ class Previews:
 
     async def _update(self, bubble: Bubble) -> None:
         if self._mode is Streaming.DRAFT:
-            await self._attempt(self._show(bubble))
+            await self._attempt(self._show(bubble), bubble)
             return
         # A task of its own: it must outlive the turn, to store the id of a message that it made.
         calls, opener = self._courier.previewing, self._recipient.inbox_id
@@ -119,27 +121,24 @@ class Previews:
         await asyncio.wait([call])
 
     async def _show_in_message(self, bubble: Bubble) -> None:
-        if bubble.handle:
-            await self._attempt(self._show(bubble))
-            return
-
         def open_row(db: Connection) -> int | None:
             to = self._recipient
             if outbox.open_preview(db, to.inbox_id):  # from before a restart: the answer will finish it
                 return None
             return outbox.add(db, to.conversation, to.inbox_id, {}, "preview", bubble.key)
 
-        try:
-            row = await self._write(open_row)
-        except StaleEpoch:
-            return
-        error = await self._attempt(self._show(bubble)) if row else None
-        if not row or isinstance(error, (UnknownOutcome, *NETWORK_FAILURES)):
+        with suppress(StaleEpoch):
+            bubble.row = bubble.row or await self._write(open_row)
+        if not bubble.row:
             bubble.broken = True
-        elif bubble.handle:
-            await self._db.write(outbox.preview_shown, row, bubble.handle)
-        else:
-            await self._db.write(outbox.drop_preview, row)
+            return
+        handle = bubble.handle
+        error = await self._attempt(self._show(bubble), bubble)
+        if bubble.handle != handle:
+            await self._db.write(outbox.preview_shown, bubble.row, bubble.handle)
+        elif not handle and not isinstance(error, (UnknownOutcome, *NETWORK_FAILURES)):  # surely nothing was made
+            await self._db.write(outbox.drop_preview, bubble.row)
+            bubble.row = None
 
     async def _show(self, bubble: Bubble) -> None:
         channel, text, tools = self._link.channel, self._head(bubble), bubble.tools
@@ -155,8 +154,7 @@ class Previews:
             bubble.handle = await channel.preview(self._to, preview)
             bubble.shown, bubble.shown_at = (text, tools), time.monotonic()
 
-    async def _attempt(self, call: Awaitable[None]) -> Exception | None:
-        bubble = self._bubble
+    async def _attempt(self, call: Awaitable[None], bubble: Bubble | None = None) -> Exception | None:
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 await call
@@ -164,7 +162,7 @@ class Previews:
             log.debug("dropped a preview", reason=logs.reason(error))
             if isinstance(error, RetryLater):
                 self._link.pacing.pause(self._to.chat, error.seconds)
-            else:  # refused, or we no longer know what it shows
+            elif bubble:  # refused, or we no longer know what it shows
                 bubble.broken = True
             return error
         return None

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from channels.messages import Inbound
 from commands import dispatch
 from commands.registry import ChannelStatus, Context, Reply, Stopped, recognise
-from commands.voice import language_of
+from commands.voice import Voice, language_of
 from hub import records
 from hub.config.live import Config
 from hub.records import Recipient
@@ -66,6 +66,7 @@ class Desk:
                 hub=self,
                 conversation=to.conversation,
                 person=person,
+                name=message.sender.name,
                 voice=to.voice,
                 inbox_id=row.id,
                 owner=owner,
@@ -123,12 +124,17 @@ class Desk:
         return [ChannelStatus(link.name, link.state, link.reason, workspaces.get(link)) for link in links.chats]
 
     async def tell(
-        self, conversation_id: int, locale: str, message: str, along_with: Callable[[Connection], object]
+        self,
+        conversation_id: int,
+        locale: str,
+        write: Callable[[Voice], Reply],
+        along_with: Callable[[Connection], object],
     ) -> None:
         def queue(db: Connection) -> Conversation:
             along_with(db)
             to = self._pushing(db, conversation_id, locale)
-            to.queue(db, to.voice.say(message), "notice")
+            message = write(to.voice)
+            to.queue(db, message.text, "notice", message.buttons)
             return to.conversation
 
         self._shop.courier.wake(await self._db.write(queue))

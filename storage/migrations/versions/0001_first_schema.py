@@ -90,7 +90,9 @@ def upgrade() -> None:
         sa.Column("realm", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("person_id", Id, nullable=False),
+        sa.Column("own_person_id", Id, nullable=False),
         sa.Column("paired", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["own_person_id"], ["people.id"], name=op.f("fk_identities_own_person_id")),
         sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_identities_person_id")),
         sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_identities_workspace_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_identities")),
@@ -123,6 +125,25 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_inbox_state"), "inbox", ["state", "conversation_id", "express", "id"], unique=False)
     op.create_index(op.f("ix_inbox_trace"), "inbox", ["trace"], unique=False)
+    op.create_table(
+        "linkings",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("other_person_id", Id, nullable=True),
+        sa.Column("other_conversation_id", Id, nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_linkings_conversation_id")),
+        sa.ForeignKeyConstraint(
+            ["other_conversation_id"], ["conversations.id"], name=op.f("fk_linkings_other_conversation_id")
+        ),
+        sa.ForeignKeyConstraint(["other_person_id"], ["people.id"], name=op.f("fk_linkings_other_person_id")),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_linkings_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_linkings")),
+        sa.UniqueConstraint("digest", name=op.f("uq_linkings_digest")),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "outbox",
         sa.Column("id", Id, nullable=False),

@@ -1,0 +1,25 @@
+# uv installs everything into .venv. If it is missing, pip puts it into .uv, outside the system's packages.
+UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
+PYTHON ?= python3
+RUN := $(UV) run --frozen --all-extras
+
+.PHONY: run setup test lint
+
+run: | $(UV)
+	@$(UV) sync --frozen --all-extras --no-dev --inexact
+	@exec .venv/bin/hubbub serve
+
+setup: | $(UV)
+	@$(RUN) --no-dev hubbub setup
+
+test: | $(UV)
+	$(RUN) pytest -n 4 -q $(ARGS)
+
+lint: | $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+.uv/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .uv uv
