@@ -40,7 +40,7 @@ async def upload(api: Api, to: Address, file: Upload) -> str:
     except OSError as error:
         raise Rejected(f"{file.name} cannot be read: {error.strerror}") from None
     try:
-        with source, transport("an upload"):
+        with source, network("Slack"):
             ticket = await api.get("files.getUploadURLExternal", filename=file.name, length=file.size)
             async with api.http.post(ticket["upload_url"], data=source, timeout=TRANSFER) as response:
                 check(response, "an upload")
