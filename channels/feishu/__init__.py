@@ -1,0 +1,5 @@
+"""Feishu and Lark, through the long connection."""
+
+from channels.feishu.channel import Feishu
+
+__all__ = ["Feishu"]

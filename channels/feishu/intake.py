@@ -1,0 +1,106 @@
+"""Stores each chat's messages in order: first what was missed while no socket was open, then what is live."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from aiolimiter import AsyncLimiter
+from cachetools import LRUCache
+
+from channels.contract import Inbox, Seen
+from channels.errors import ChannelError
+from channels.feishu.api import MESSAGES, Api, Json, message_path
+from channels.feishu.inbound import MALFORMED, Heard, from_event, from_history, from_press, with_quote
+from channels.messages import Inbound, Quote
+
+log = logging.getLogger(__name__)
+
+QUOTE_SECONDS = 2  # an event is due its acknowledgement in three
+FURTHEST_SECONDS = 7 * 86_400
+OVERLAP_SECONDS = 60  # events arrive a little out of order, and repeats are dropped anyway
+MOST_CONVERSATIONS = 200
+MOST_PAGES = 10
+WHOLE_CARDS = {"card_msg_content_type": "user_card_content"}
+
+
+class Intake:
+    """Feishu repeats a missed event too, but hours later at worst, so reading the history only has to try."""
+
+    def __init__(self, api: Api, inbox: Inbox, me: str, app_id: str) -> None:
+        self._api, self._inbox, self._me, self._app_id = api, inbox, me, app_id
+        self._behind: dict[str, list[Seen]] = defaultdict(list)
+        self._heard_until = 0.0
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._topics_introduced: LRUCache[str, bool] = LRUCache(10_000)
+        self._pace = AsyncLimiter(20, 1)
+
+    async def prepare(self) -> None:
+        """Before the socket opens, so that nothing live is stored ahead of it."""
+        self._heard_until = float((await self._inbox.state()).get("heard", 0))
+        for seen in (await self._inbox.conversations(time.time() - FURTHEST_SECONDS))[:MOST_CONVERSATIONS]:
+            self._behind[seen.chat].append(seen)
+
+    async def catch_up(self) -> None:
+        for chat in list(self._behind):
+            async with self._turn(chat):
+                await self._read_missed(chat)
+
+    async def take(self, envelope: Json) -> None:
+        header, event = envelope["header"], envelope["event"]
+        if header["event_type"] == "card.action.trigger" and (press := from_press(header, event)):
+            await self._inbox.accept(press)  # never sent again, so it waits for nothing
+        elif header["event_type"] == "im.message.receive_v1" and (heard := from_event(event, self._me)):
+            async with self._turn(heard.message.chat):
+                await self._read_missed(heard.message.chat)
+                message = await self._complete(heard)
+                await self._inbox.accept(message, state=None if self._behind else {"heard": str(message.sent_at)})
+
+    def _turn(self, chat: str) -> asyncio.Lock:
+        return self._turns.setdefault(chat, asyncio.Lock())
+
+    async def _read_missed(self, chat: str) -> None:
+        missed: list[Heard] = []
+        for seen in self._behind.get(chat, ()):
+            try:
+                found = [from_history(item, self._me, group=seen.group) async for item in self._newest_first(seen)]
+                missed += filter(None, reversed(found))
+            except (ChannelError, *MALFORMED) as error:
+                log.info("Could not read a Feishu chat's history, so it waits for Feishu to repeat: %s", error)
+        if missed:
+            missed.sort(key=lambda heard: heard.message.sent_at)
+            await self._inbox.accept(*[await self._complete(heard) for heard in missed])
+        self._behind.pop(chat, None)
+
+    async def _newest_first(self, seen: Seen) -> AsyncIterator[Json]:
+        since = max(seen.sent_at, self._heard_until - OVERLAP_SECONDS)
+        query: Json = {"container_id_type": "thread" if seen.topic else "chat", "container_id": seen.topic or seen.chat}
+        query |= {"sort_type": "ByCreateTimeDesc", "page_size": 50}
+        for _ in range(MOST_PAGES):
+            await self._pace.acquire()
+            page = await self._api.call("GET", MESSAGES, query=query)
+            for item in page.get("items") or ():
+                if int(item["create_time"]) / 1000 <= since:
+                    return
+                yield item
+            if not page.get("has_more"):
+                return
+            query["page_token"] = page["page_token"]
+
+    async def _complete(self, heard: Heard) -> Inbound:
+        """An event names the message that it quotes, but holds none of it."""
+        message = heard.message
+        # In a topic every message names the root, which is worth showing once.
+        if not heard.parent or (message.topic and (message.topic in self._topics_introduced or not message.addressed)):
+            return message
+        try:
+            async with asyncio.timeout(QUOTE_SECONDS):
+                found = await self._api.call("GET", message_path(heard.parent), query=WHOLE_CARDS)
+            self._topics_introduced[message.topic] = True
+            return with_quote(message, found["items"][0], self._me, self._app_id)
+        except (ChannelError, TimeoutError, *MALFORMED) as error:
+            log.info("Could not read a quoted Feishu message: %r", error)
+            return replace(message, quote=Quote("[a message that could not be read]"))
