@@ -180,7 +180,7 @@ turns = _table(
     _link("conversation_id", "conversations"),
     _link("thread_id", "threads"),
     _link("person_id", "people"),
-    _link("inbox_id", "inbox"),  # the message that opened it
+    _link("inbox_id", "inbox"),  # the last of the messages that opened it
     _column("state", Text),  # running, or how it ended
     _column("attempts", Integer),  # starts that no orderly shutdown took back
     _column("started_at", Double),

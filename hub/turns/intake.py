@@ -1,6 +1,7 @@
 """Makes stored messages ready to be read: their files fetched, their senders named."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,29 @@ class Prepared(NamedTuple):
     notices: list[str]  # for the sender, about files that could not be fetched
 
 
+def _said(row: Message, message: Inbound, paths: Sequence[str] = (), missing: Sequence[str] = ()) -> Said:
+    overheard = row.kind == "overheard"
+    quote, most = message.quote or Quote(""), MOST_OVERHEARD_CHARACTERS if overheard else None
+    return Said(
+        text=message.text[:most],
+        sent_at=message.sent_at,
+        author=(message.sender.name or message.sender.id) if message.group else "",
+        overheard=overheard,
+        edited=bool(message.edit_of),
+        quote=quote.text[:most],
+        quote_author=quote.author,
+        selected=quote.selected[:most],
+        files=tuple(paths),
+        missing=(*missing, f"{message.unsupported}: cannot be read") if message.unsupported else tuple(missing),
+    )
+
+
+def ready(row: Message) -> Said | None:
+    """The message as the agent reads it, unless something must be fetched first."""
+    message = records.inbound(row)
+    return None if message.attachments or (message.group and not message.sender.name) else _said(row, message)
+
+
 class Intake:
     def __init__(self, links: Links, files: Files, background: Background) -> None:
         self._links, self._files, self._background = links, files, background
@@ -52,8 +76,7 @@ class Intake:
 
     async def prepare(self, row: Message, conversation: Conversation, folder: Path, voice: Voice) -> Prepared:
         message, overheard = await self.named(row, conversation), row.kind == "overheard"
-        paths, notices = [], []
-        missing = [f"{message.unsupported}: cannot be read"] if message.unsupported else []
+        paths, missing, notices = [], [], []
         for attachment, path in self._places(row, message):
             if overheard:
                 missing.append(f"{attachment.name}: not fetched")
@@ -72,20 +95,7 @@ class Intake:
             else:
                 text = voice.say("I could not fetch {name}. Please send it again.", name=attachment.name)
             notices.append(text)
-        quote, most = message.quote or Quote(""), MOST_OVERHEARD_CHARACTERS if overheard else None
-        said = Said(
-            text=message.text[:most],
-            sent_at=message.sent_at,
-            author=(message.sender.name or message.sender.id) if conversation.group else "",
-            overheard=overheard,
-            edited=bool(message.edit_of),
-            quote=quote.text[:most],
-            quote_author=quote.author,
-            selected=quote.selected[:most],
-            files=tuple(paths),
-            missing=tuple(missing),
-        )
-        return Prepared(said, notices)
+        return Prepared(_said(row, message, paths, missing), notices)
 
     async def release(self, row: Message) -> None:
         """The thread has the files now."""

@@ -20,7 +20,7 @@ from hub.delivery.previews import Previews
 from hub.links import Links
 from hub.records import Recipient
 from hub.tasks import Background
-from hub.turns.intake import Intake
+from hub.turns.intake import Intake, ready
 from storage import conversations, inbox, people, turns
 from storage.conversations import Conversation, StaleEpoch
 from storage.database import Database
@@ -72,10 +72,14 @@ def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
         turns.set_attempts(db, turn.id, turn.attempts + count)
         turn, opener = turn._replace(attempts=turn.attempts + count), inbox.get(db, turn.inbox_id)
         unread = inbox.in_state(db, conversation_id, "taken")
-    elif (head := inbox.head(db, conversation_id)) and (opener := head[0]).kind == "message":
+    elif (head := inbox.head(db, conversation_id)) and head[0].kind == "message":
         thread = conversations.current_thread(db, conversation_id) or conversations.new_thread(db, conversation_id)
-        turn = turns.start(db, conversation_id, thread, opener.person_id, opener.id)
-        unread = inbox.take(db, head, turn.id)
+        turn = turns.start(db, conversation_id, thread, head[0].person_id, head[-1].id)
+        unread, opener = inbox.take(db, head, turn.id), head[-1]
+        if all(said := [ready(row) for row in unread]):  # the usual case, which saves a commit
+            turns.append(db, turn, [user_entry(each) for each in said if each])
+            inbox.mark(db, unread, "done")
+            unread = []
     else:
         return None
     return Claim(turn, epoch, opener, unread, people.get(db, turn.person_id).language)

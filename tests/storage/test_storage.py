@@ -8,6 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from storage import accounts, codes, conversations, inbox, outbox, pairings, people, turns
 from storage.database import StorageError, open_database
+from storage.migrate import migrate
 from storage.tables import metadata
 
 
@@ -30,6 +31,9 @@ def say(db, key, user="ana", kind="message", body=None, **options):
 
 
 async def test_the_migrations_make_the_schema(db):
+    await db.write(metadata.drop_all)
+    await db.write(lambda db: db.execute(text("DELETE FROM alembic_version")))
+    await db.write(migrate)
     assert await db.read(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
 
 
