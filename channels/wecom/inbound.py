@@ -1,0 +1,84 @@
+"""From WeCom's callbacks to the inbox."""
+
+import asyncio
+import logging
+import re
+import time
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+import aiohttp
+
+from channels.contract import Inbox
+from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.wecom import media
+from channels.wecom.connection import Json
+
+log = logging.getLogger(__name__)
+
+_READABLE = ("text", "voice", "mixed", "image", "file", "video")
+
+
+class Receiver:
+    """WeCom never sends a message again, so each is stored by a task that outlives its connection."""
+
+    def __init__(self, http: aiohttp.ClientSession, bot_name: str) -> None:
+        self._http = http
+        # Callbacks do not say which words are the mention, nor what the bot is called.
+        self._mention = re.compile(rf"@{re.escape(bot_name)}(?!\S)\s?" if bot_name else r"^@\S+|(?<=\s)@\S+$")
+        self._in_order: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.storing: set[asyncio.Task[None]] = set()
+
+    def hear(self, inbox: Inbox, frame: Json) -> None:
+        try:
+            message = self._translate(frame["body"], frame["headers"]["req_id"])
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            log.warning("Skipped a WeCom message that cannot be read (%s)", type(error).__name__)
+            return
+        if message:
+            self.storing.add(task := asyncio.create_task(self._store(inbox, message)))
+            task.add_done_callback(self.storing.discard)
+
+    async def _store(self, inbox: Inbox, message: Inbound) -> None:
+        async with self._in_order.setdefault(message.chat, asyncio.Lock()):
+            named = [await media.named(self._http, each) for each in message.attachments]
+            await inbox.accept(replace(message, attachments=tuple(named)))
+
+    def _translate(self, body: Json, req_id: str) -> Inbound | None:
+        kind = body["msgtype"]
+        if kind == "event" and body["event"]["eventtype"] != "template_card_event":
+            return None
+        user, group = str(body["from"]["userid"]), body.get("chattype") == "group"
+        envelope = Inbound(
+            id=str(body["msgid"]),
+            chat=str(body["chatid"]) if group else user,
+            group=group,
+            sender=Sender(user),
+            sent_at=float(body.get("create_time") or time.time()),
+        )
+        if kind == "event":  # its req_id cannot carry a reply, so it has no route
+            press = body["event"].get("template_card_event") or body["event"]
+            return replace(envelope, text=press["event_key"].strip())
+        text, files = _content(body)
+        quoted, quoted_files = _content(body["quote"]) if body.get("quote") else ("", [])
+        return replace(
+            envelope,
+            text=(self._mention.sub("", text, count=1).strip() or text) if group else text,
+            quote=Quote(quoted) if quoted else None,
+            attachments=(*files, *quoted_files),
+            unsupported="" if kind in _READABLE and (text or files) else str(kind),
+            route=str(req_id),
+        )
+
+
+def _content(item: Json) -> tuple[str, list[Attachment]]:
+    match kind := item["msgtype"]:
+        case "text" | "voice":  # a voice note comes as its transcript
+            return item[kind].get("content", "").strip(), []
+        case "image" | "file" | "video":
+            return "", [media.attachment(kind, item[kind])]
+        case "mixed":
+            pieces = [_content(piece) for piece in item[kind]["msg_item"]]
+            return "\n".join(text for text, _ in pieces if text), [file for _, files in pieces for file in files]
+        case _:
+            return "", []
