@@ -1,0 +1,89 @@
+"""REST calls, and what each failure means.
+
+Not the SDK's client: its address is global to the process, and it retries and sleeps inside a call.
+"""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import aiohttp
+import discord
+import orjson
+
+from channels.errors import (
+    BadCredentials,
+    ChannelError,
+    PreviewGone,
+    Rejected,
+    RetryLater,
+    TooLarge,
+    UnknownOutcome,
+    Unreachable,
+)
+from channels.transport import network
+
+Json = dict[str, Any]
+
+CALL_SECONDS = 15.0
+FILE_SECONDS = 600.0
+BAD_TOKEN = "Discord refuses bot_token: reset it on the Bot page of the developer portal"
+USER_AGENT = f"DiscordBot (https://github.com/Rapptz/discord.py, {discord.__version__})"
+
+_REFUSALS: dict[int, type[Rejected]] = {
+    10003: Unreachable,  # unknown channel
+    10008: PreviewGone,  # unknown message
+    50001: Unreachable,  # no access
+    50007: Unreachable,  # private messages refused
+    50083: PreviewGone,  # archived thread, which a new message reopens
+    50278: Unreachable,  # no server in common
+    160005: Unreachable,  # locked thread
+}
+
+
+def _classify(response: aiohttp.ClientResponse, body: bytes) -> ChannelError:
+    status = response.status
+    if status == 413:
+        return TooLarge("the file is over Discord's limit")
+    try:
+        answer = orjson.loads(body)
+        reason, wait = f"Discord says: {answer['message']}", float(answer.get("retry_after", 0))
+    except (ValueError, KeyError, TypeError):
+        asked = response.headers.get("Retry-After", "")
+        return RetryLater(f"HTTP {status} came in place of Discord's answer", int(asked) if asked.isdecimal() else 0)
+    if status == 401:
+        return BadCredentials(BAD_TOKEN)
+    if status == 429:
+        return RetryLater(reason, wait)
+    return UnknownOutcome(reason) if status >= 500 else _REFUSALS.get(answer.get("code"), Rejected)(reason)
+
+
+class Api:
+    def __init__(self, http: aiohttp.ClientSession, base: str, token: str) -> None:
+        self.http, self.token, self._root = http, token, f"{base}/api/v10"
+
+    async def call(self, method: str, path: str, body: object = None, seconds: float = CALL_SECONDS) -> Any:
+        if body is not None and not isinstance(body, aiohttp.FormData):
+            body = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json")
+        headers = {"Authorization": f"Bot {self.token}", "User-Agent": USER_AGENT}
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=10)
+        with network("Discord"):
+            async with self.http.request(
+                method, self._root + path, data=body, headers=headers, timeout=timeout, allow_redirects=False
+            ) as response:
+                answer = await response.read()
+        if response.status >= 300:
+            raise _classify(response, answer)
+        try:
+            return orjson.loads(answer) if response.status != 204 else None
+        except ValueError:
+            raise UnknownOutcome("the answer did not come from Discord: check api_base") from None
+
+    async def download(self, url: str) -> AsyncIterator[bytes]:
+        """The address is signed, so it needs no token."""
+        with network("Discord's file server"):
+            async with self.http.get(url) as response:
+                if response.status != 200:
+                    passing = response.status == 429 or response.status >= 500
+                    raise (RetryLater if passing else Rejected)(f"the download got HTTP {response.status}")
+                async for chunk in response.content.iter_any():
+                    yield chunk
