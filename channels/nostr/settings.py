@@ -1,0 +1,26 @@
+"""Nostr's settings. Keys may be written as npub or hex, and are compared as hex."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field_validator
+
+from channels.nostr.events import as_hex
+from channels.settings import ChannelSettings, Url, _listed
+
+RelayUrl = Annotated[str, StringConstraints(pattern=r"^wss?://[^\s'/][^\s']*$")]
+
+
+class NostrSettings(ChannelSettings):
+    private_key: SecretStr
+    relays: Annotated[tuple[RelayUrl, ...], BeforeValidator(_listed), Field(min_length=1)]
+    blossom_server: Url | None = None
+
+    @field_validator("relays")
+    @classmethod
+    def _each_once(cls, relays: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(url.rstrip("/") for url in relays))
+
+    @field_validator("allowed_users", "allowed_bots")
+    @classmethod
+    def _as_hex(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(key if key == "*" else as_hex(key) for key in keys)
