@@ -28,18 +28,28 @@ log = structlog.get_logger()
 class Asker:
     """Lives for one turn, and remembers for that long which models failed and what the present one cannot take."""
 
-    def __init__(self, turn: Turn, chain: Sequence[Model], tools: Toolbox, instructions: str) -> None:
-        self._turn, self._tools, self._instructions = turn, tools, instructions
+    def __init__(self, turn: Turn, chain: Sequence[Model]) -> None:
+        self._turn, self._tools, self._instructions = turn, Toolbox((), {}), ""
+        self._folders = Folders(turn.folder)
         self._first, *self._fallbacks = chain
         self._loaded: dict[tuple[int, str], str | OSError] = {}
         self._use(self._first)
 
+    def equip(self, tools: Toolbox, folders: Folders, instructions: str) -> None:
+        self._folders = folders
+        if (tools, instructions) != (self._tools, self._instructions):
+            self._tools, self._instructions = tools, instructions
+            self._measure()
+
     def _use(self, model: Model) -> None:
-        self.model = model
+        self.model, self._sees = model, model.settings.supports_vision
+        self._measure()
+
+    def _measure(self) -> None:
+        model = self.model
         self._system = prompt.system_prompt(self._instructions, group=self._turn.group, tools=model.takes_tools)
         self._fixed_tokens = estimate(self._system) + self._tools.tokens * model.takes_tools
         self.budget = model.input_tokens - self._fixed_tokens
-        self._sees = model.settings.supports_vision
 
     async def ask(self, history: History, notes: Sequence[str]) -> tuple[Reply, Usage]:
         """If every model fails, raises the ModelError of the first."""
@@ -122,7 +132,7 @@ class Asker:
     async def _load(self, row: int, path: str) -> str | OSError:
         if (row, path) not in self._loaded:
             try:
-                self._loaded[row, path] = await asyncio.to_thread(images.data_url, Folders(self._turn.folder), path)
+                self._loaded[row, path] = await asyncio.to_thread(images.data_url, self._folders, path)
             except OSError as error:
                 self._loaded[row, path] = error
         return self._loaded[row, path]

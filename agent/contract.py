@@ -1,7 +1,7 @@
 """What the agent needs from whoever runs a turn, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
@@ -34,6 +34,25 @@ class Said:
     selected: str = ""
     files: tuple[str, ...] = ()  # paths as the agent sees them
     missing: tuple[str, ...] = ()  # attachments that could not be fetched, each with the reason
+    extra: dict[str, Any] = field(default_factory=dict)  # further fields of the row: command, approved, marks
+
+
+class Requester(NamedTuple):
+    """Whose rights a turn uses, and where."""
+
+    person_id: int
+    role: str
+    workspace_id: int
+    conversation_id: int
+
+
+class Ask(NamedTuple):
+    """What a turn ends by asking: a question, or approval for some calls."""
+
+    question: str
+    options: list[str]
+    calls: list[dict[str, Any]]
+    marks: dict[str, list[str]]  # which the turn that follows inherits
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +70,7 @@ class SharedFile(NamedTuple):
 
 Ending = Literal[
     "answered",
+    "waiting",  # for an answer or an approval
     "cut_short",  # the model hit its output limit; the text so far is kept
     "no_model",  # none is configured
     "bad_key",  # the provider refuses the key, the model's name or the account
@@ -74,6 +94,9 @@ class Outcome:
     entries: Sequence[Entry] = ()
     usage: Usage | None = None
     detail: str = ""  # the cause, for the log
+    files: Sequence[SharedFile] = ()  # sent ahead of the text
+    changed: Sequence[str] = ()
+    ask: Ask | None = None
 
 
 class Turn(Protocol):
@@ -95,6 +118,16 @@ class Turn(Protocol):
     @property
     def group(self) -> bool: ...
 
+    @property
+    def requester(self) -> Requester: ...
+
+    @property
+    def can_ask(self) -> bool:
+        """Whether someone is there to answer a question or approve a call."""
+
+    async def branch(self) -> "Turn":
+        """A sub-agent's turn: its own transcript, the same files and requester, and nothing for the chat."""
+
     async def read(self, after: int) -> Sequence[Stored]:
         """The transcript past that id, from the start of the window on."""
 
@@ -114,3 +147,6 @@ class Turn(Protocol):
 
     def working(self, tools: Sequence[str]) -> None:
         """Say which tools are running."""
+
+    def plan(self, steps: Sequence[str], done: int) -> None:
+        """Show a to-do list, with its first steps ticked."""

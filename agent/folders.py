@@ -11,13 +11,15 @@ import re
 import secrets
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 MOUNT = "/mnt/user-data"
+SKILLS = "/mnt/skills"
 AREAS = ("outputs", "uploads", "workspace")
+SKILL_CATEGORIES = ("public", "custom")  # skills written for DeerFlow say /mnt/skills/public/<name>
 MAX_DEPTH = 32
 MAX_ENTRIES = 50_000
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -28,27 +30,11 @@ class Item(NamedTuple):
     path: str
     is_folder: bool
     size: int
+    changed_at: int = 0
 
 
 def absolute(path: str) -> str:
     return posixpath.normpath(posixpath.join(MOUNT, "workspace", path))
-
-
-def _names(path: str) -> list[str]:
-    """The names that lead from the root to the path."""
-    full = absolute(path)
-    names = full.split("/")[3:]
-    if full != MOUNT and not (full.startswith(f"{MOUNT}/") and names[0] in AREAS):
-        raise PermissionError(f"Only paths in {MOUNT}/{{uploads,workspace,outputs}} can be used")
-    if len(names) > MAX_DEPTH or "\0" in full:
-        raise OSError(f"A path may have at most {MAX_DEPTH} parts, and no NUL")
-    return names
-
-
-def _file_names(path: str) -> list[str]:
-    if len(names := _names(path)) < 2:
-        raise IsADirectoryError("This is a folder")
-    return names
 
 
 def _require_regular(status: os.stat_result) -> None:
@@ -66,15 +52,16 @@ def _safe_name(name: str) -> tuple[str, str]:
 
 
 class Folders:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, skills: Mapping[str, Path] | None = None) -> None:
+        self.root = root
+        self.skills = skills or {}  # read-only, by their names under /mnt/skills
 
     def add_upload(self, source: Path, name: str) -> str:
         """Link the file into uploads, once, and return its path there."""
         stem, suffix = _safe_name(name)
         numbers = itertools.count(2)
         name = stem + suffix
-        with self._folder(["uploads"], create=True) as uploads:
+        with self._folder(self.root, ["uploads"], create=True) as uploads:
             while True:
                 with suppress(FileExistsError):
                     os.link(source, name, dst_dir_fd=uploads)
@@ -83,8 +70,8 @@ class Folders:
                 name = f"{stem}-{next(numbers)}{suffix}"
 
     def open(self, path: str, max_bytes: int) -> BinaryIO:
-        *parents, name = _file_names(path)
-        with self._folder(parents) as folder:
+        root, (*parents, name) = self._locate_file(path)
+        with self._folder(root, parents) as folder:
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
@@ -102,8 +89,10 @@ class Folders:
 
     def write(self, path: str, data: bytes) -> None:
         """Replace the file in one step, which also leaves the stored original of an upload alone."""
-        *parents, name = _file_names(path)
-        with self._folder(parents, create=True) as folder:
+        root, (*parents, name) = self._locate_file(path)
+        if root != self.root:
+            raise PermissionError("Skills are read-only")
+        with self._folder(root, parents, create=True) as folder:
             mode = 0o644
             with suppress(FileNotFoundError):
                 _require_regular(status := os.lstat(name, dir_fd=folder))
@@ -122,19 +111,19 @@ class Folders:
 
     def items(self, path: str) -> list[Item]:
         """The folders and regular files in a folder, by name."""
-        names, base = _names(path), absolute(path)
-        if not names:
-            return [Item(f"{MOUNT}/{area}", True, 0) for area in AREAS]
+        if (base := absolute(path)) in (MOUNT, SKILLS):
+            return [Item(f"{base}/{name}", True, 0) for name in (AREAS if base == MOUNT else sorted(self.skills))]
+        root, names = self._locate(path)
         found = []
         try:
-            with self._folder(names) as folder, os.scandir(folder) as entries:
+            with self._folder(root, names) as folder, os.scandir(folder) as entries:
                 for entry in itertools.islice(entries, MAX_ENTRIES + 1):
                     with suppress(FileNotFoundError):
                         status = entry.stat(follow_symlinks=False)
                         if (is_folder := stat.S_ISDIR(status.st_mode)) or stat.S_ISREG(status.st_mode):
-                            found.append(Item(f"{base}/{entry.name}", is_folder, status.st_size))
+                            found.append(Item(f"{base}/{entry.name}", is_folder, status.st_size, status.st_ctime_ns))
         except FileNotFoundError:
-            if len(names) > 1:  # an area that was never needed is just empty
+            if len(names) > 1 or root != self.root:  # an area that was never needed is just empty
                 raise
         return sorted(found)
 
@@ -151,11 +140,31 @@ class Folders:
                 pending += self.items(item.path)[::-1]
         raise OSError(f"There are more than {MAX_ENTRIES:,} files here; choose a smaller folder")
 
+    def _locate(self, path: str) -> tuple[Path, list[str]]:
+        """A folder of the host's, and the names that lead from it to the path."""
+        full = absolute(path)
+        names = full.split("/")[3:]
+        if len(names) > MAX_DEPTH or "\0" in full:
+            raise OSError(f"A path may have at most {MAX_DEPTH} parts, and no NUL")
+        if full.startswith(f"{MOUNT}/") and names[0] in AREAS:
+            return self.root, names
+        if full.startswith(f"{SKILLS}/"):
+            names = names[1:] if names[0] in SKILL_CATEGORIES and names[0] not in self.skills else names
+            if names and names[0] in self.skills:
+                return self.skills[names[0]], names[1:]
+        raise PermissionError(f"Only paths in {MOUNT}/{{uploads,workspace,outputs}} and in enabled skills can be used")
+
+    def _locate_file(self, path: str) -> tuple[Path, list[str]]:
+        root, names = (self.root, []) if absolute(path) == MOUNT else self._locate(path)
+        if len(names) < 1 + (root == self.root):
+            raise IsADirectoryError("This is a folder")
+        return root, names
+
     @contextmanager
-    def _folder(self, names: list[str], *, create: bool = False) -> Iterator[int]:
+    def _folder(self, root: Path, names: list[str], *, create: bool = False) -> Iterator[int]:
         if create:
-            self._root.mkdir(0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self._root, _FOLDER)
+            root.mkdir(0o700, parents=True, exist_ok=True)
+        descriptor = os.open(root, _FOLDER)
         try:
             for name in names:
                 if create:

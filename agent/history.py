@@ -8,7 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from agent.contract import Stored, Turn
 from agent.messages import to_messages, tokens_in
-from agent.prompt import UNANSWERED
+from agent.prompt import UNANSWERED, WAITED
+from agent.transcript import marks_in
 
 CACHED_TOKENS = 4_000_000  # over all threads; about 25 MB
 _TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
@@ -22,16 +23,23 @@ class Exchange:
     rows: list[Stored] = field(default_factory=list)
     tokens: int = 0
     call_ids: set[str] = field(default_factory=set)
+    marks: dict[str, list[str]] = field(default_factory=dict)
     _converted: tuple[str, list[BaseMessage]] | None = None
 
     @property
     def answered(self) -> bool:
-        return self.rows[-1].role == "assistant" and "calls" not in self.rows[-1].body
+        return self._waits or (self.rows[-1].role == "assistant" and "calls" not in self.rows[-1].body)
+
+    @property
+    def _waits(self) -> bool:
+        return any("waits" in row.body for row in self.rows)
 
     def add(self, row: Stored) -> None:
         self.rows.append(row)
         self.tokens += tokens_in(row)
         self.call_ids.update(call["id"] for call in row.body.get("calls", ()))
+        if "marks" in row.body:
+            self.marks = marks_in(self.rows)
         self._converted = None
 
     def brief(self) -> "Exchange":
@@ -45,7 +53,7 @@ class Exchange:
     def messages(self, origin: str) -> list[BaseMessage]:
         """The turn as later turns see it."""
         if self._converted is None or self._converted[0] != origin:
-            closing = [] if self.answered else [AIMessage(UNANSWERED)]
+            closing = [AIMessage(WAITED)] if self._waits else [] if self.answered else [AIMessage(UNANSWERED)]
             self._converted = origin, [*to_messages(self.rows, origin), *closing]
         return self._converted[1]
 

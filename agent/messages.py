@@ -16,7 +16,7 @@ _MESSAGE_TOKENS = 6
 def tokens_in(row: Row) -> int:
     if row.role == "user":
         return _MESSAGE_TOKENS + estimate(prompt.user_text(row.body))
-    return _MESSAGE_TOKENS + estimate(orjson.dumps(row.body).decode())
+    return _MESSAGE_TOKENS + estimate(row.body["text"] if row.role == "tool" else orjson.dumps(row.body).decode())
 
 
 def to_messages(rows: Sequence[Row], origin: str) -> list[BaseMessage]:

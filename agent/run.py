@@ -1,20 +1,24 @@
 """The two things that a turn does, ask the model and run its calls, and how each can end the turn."""
 
+import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 
-from agent import progress, prompt
+from agent import changes, progress, prompt
 from agent.asking import Asker
-from agent.contract import Ending, Entry, Outcome, SharedFile, Turn
+from agent.contract import Ask, Ending, Entry, Outcome, SharedFile, Turn
 from agent.folders import Folders
 from agent.history import History
 from agent.models import Model, ModelError
 from agent.models.reply import Reply
-from agent.settings import AgentSettings
-from agent.tools.base import Context, ShownImage
-from agent.tools.toolbox import Toolbox
-from agent.transcript import Row, assistant_entry, calls_in, tool_entry, void_entry
+from agent.settings import Sections
+from agent.tools.base import Approval, Context, Question, Result, ShownImage
+from agent.tools.toolbox import Toolbox, toolbox
+from agent.toolset import Scope, Toolset
+from agent.transcript import UNTRUSTED, Call, Row, assistant_entry, calls_in, marks_in, tool_entry, void_entry
 
 WARN_AT_REPEATS = 3
 STOP_AT_REPEATS = 5
@@ -26,23 +30,41 @@ class Run:
     """Each step returns the turn's outcome, or None to go on."""
 
     def __init__(
-        self, turn: Turn, history: History, chain: Sequence[Model], tools: Toolbox, settings: AgentSettings
+        self,
+        turn: Turn,
+        history: History,
+        chain: Sequence[Model],
+        toolsets: Sequence[Toolset],
+        settings: Sections,
+        delegate: Callable[["Run", str], Awaitable[Result]] | None,
     ) -> None:
-        self._turn, self._history, self._tools, self._settings = turn, history, tools, settings
-        self._asker = Asker(turn, chain, tools, settings.instructions)
-        self._rows: list[Row] = []  # this turn's, with those written since the last read
+        """A sub-agent has no `delegate`."""
+        self.turn, self.chain, self.settings = turn, chain, settings
+        self.rows: list[Row] = []  # this turn's, with those written since the last read
+        self.subagents = asyncio.Semaphore(settings.agent.max_subagents)
+        self._history, self._toolsets, self._delegate = history, toolsets, delegate
+        self._asker = Asker(turn, chain)
+        self._tools = Toolbox((), {})
+        self._folders = Folders(turn.folder)
 
     async def resume(self) -> Outcome | None:
         """Settle whatever this turn left open when the process died."""
         await self._read()
+        if self.rows and self.rows[-1].role != "user":
+            await self._equip()
         return await self.act(resumed=True)
 
     async def think(self) -> Outcome | None:
-        await self._turn.take_messages()
+        await self.turn.take_messages()
         await self._read()
-        if not self._rows:
+        if not self.rows:
             return Outcome("empty", detail="The turn has no message")
-        notes = [prompt.REPEATING] if progress.repeats(self._rows) >= WARN_AT_REPEATS else []
+        await self._brief()
+        await self._equip()
+        if approved := self._approved():
+            await self._record([assistant_entry("", approved)])
+            return None
+        notes = [prompt.REPEATING] if progress.repeats(self.rows) >= WARN_AT_REPEATS else []
         try:
             reply, usage = await self._asker.ask(self._history, notes)
         except ModelError as error:
@@ -51,32 +73,104 @@ class Run:
         entry = self._entry(reply)
         if not reply.calls:
             return Outcome("cut_short" if reply.cut_short else "answered", reply.text, [entry], usage)
-        await self._turn.record([entry], usage=usage, text=reply.text)
-        self._rows.append(entry)
+        await self.turn.record([entry], usage=usage, text=reply.text)
+        self.rows.append(entry)
         return None
 
     async def act(self, *, resumed: bool = False) -> Outcome | None:
-        if calls := [call for call, result in calls_in(self._rows) if result is None]:
-            self._turn.working([call["name"] for call in calls])
-            room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
-            results = await self._tools.run(calls, Context(Folders(self._turn.folder), room), resumed=resumed)
-            entries, files = [], []
-            for call, result in zip(calls, results, strict=True):
-                shown = [effect.path for effect in result.effects if isinstance(effect, ShownImage)]
-                files += [effect for effect in result.effects if isinstance(effect, SharedFile)]
-                entries.append(tool_entry(call, result.text, failed=result.failed, images=shown))
-            await self._turn.record(entries, files=files)
-            self._rows += entries
+        if calls := [call for call, result in calls_in(self.rows) if result is None]:
+            results, changed = await self._run(calls, resumed=resumed)
+            entries = [_result_entry(call, result) for call, result in zip(calls, results, strict=True)]
+            if changed:
+                entries[-1].body["changed"] = changed
+            files = [effect for result in results for effect in result.effects if isinstance(effect, SharedFile)]
+            if ask := self._ask(calls, results, entries):
+                self.rows += entries
+                return Outcome("waiting", entries=entries, files=files, ask=ask)
+            await self._record(entries, files)
         # Decided before more messages are taken, so that those get a turn of their own.
-        if progress.repeats(self._rows) >= STOP_AT_REPEATS:
+        if progress.repeats(self.rows) >= STOP_AT_REPEATS:
             return self._give_up("looping", "I kept repeating the same calls")
-        if progress.steps_in(self._rows) >= self._settings.max_steps:
+        if progress.steps_in(self.rows) >= self.settings.agent.max_steps:
             return self._give_up("step_limit", "I reached the limit of steps for one turn")
         return None
 
+    async def finish(self, outcome: Outcome) -> Outcome:
+        """Add what the turn changed, and the outputs that the model did not present itself."""
+        if not self._delegate or not (changed := changes.changed_in(self.rows)):
+            return outcome
+        unsent = changes.unsent(self.rows)
+        files = await asyncio.to_thread(changes.open_all, self._folders, unsent) if unsent else []
+        return replace(outcome, changed=changed, files=[*outcome.files, *files])
+
+    @property
+    def _scope(self) -> Scope:
+        return Scope(self.turn, self.settings, self.rows, self._history.split(self.turn.id)[0], not self._delegate)
+
     async def _read(self) -> None:
-        self._history.add(await self._turn.read(self._history.last_id))
-        self._rows = list(self._history.split(self._turn.id)[1])
+        self._history.add(await self.turn.read(self._history.last_id))
+        self.rows = list(self._history.split(self.turn.id)[1])
+
+    async def _record(self, entries: Sequence[Entry], files: Sequence[SharedFile] = ()) -> None:
+        await self.turn.record(entries, files=files)
+        self.rows += entries
+
+    async def _brief(self) -> None:
+        if self.rows[-1].role == "user" and "note" not in self.rows[-1].body:
+            scope = self._scope
+            if notes := [note for toolset in self._toolsets for note in await toolset.brief(scope)]:
+                await self.turn.record(notes)
+                await self._read()
+
+    async def _equip(self) -> None:
+        scope = self._scope
+        offers = [await toolset.offer(scope) for toolset in self._toolsets]
+        limits = [offer.only for offer in offers if offer.only]
+        tools = tuple(tool for offer in offers for tool in offer.tools if all(only(tool.name) for only in limits))
+        self._tools = toolbox(tools, tuple(self.settings.agent.tools.items()))
+        skills: dict[str, Path] = {}
+        for offer in offers:
+            skills.update(offer.skills)
+        self._folders = Folders(self.turn.folder, skills)
+        role = [] if self._delegate else [prompt.SUBAGENT]
+        parts = [*role, *(offer.prompt for offer in offers), self.settings.agent.instructions.strip()]
+        self._asker.equip(self._tools, self._folders, "\n\n".join(filter(None, parts)))
+
+    def _approved(self) -> list[Call]:
+        """The stored calls that this turn is to run. Once they are recorded they are never begun again."""
+        waiting = () if progress.steps_in(self.rows) else self.rows
+        calls: list[Call] = [call for row in waiting for call in row.body.get("approved", ())]
+        return [Call(id=_new_id(), name=call["name"], args=call["args"], approved=True) for call in calls]
+
+    async def _run(self, calls: Sequence[Call], *, resumed: bool) -> tuple[list[Result], list[str]]:
+        """The results, and the files that changed."""
+
+        async def delegate(task: str) -> Result:
+            assert self._delegate
+            return await self._delegate(self, task)
+
+        self.turn.working([call["name"] for call in calls])
+        room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
+        context = Context(self._folders, room, self._scope, delegate)
+        if not (self._delegate and any(map(self._tools.may_write, calls))):
+            return await self._tools.run(calls, context, resumed=resumed), []
+        before = await asyncio.to_thread(changes.snapshot, self._folders)
+        results = await self._tools.run(calls, context, resumed=resumed)
+        return results, changes.between(before, await asyncio.to_thread(changes.snapshot, self._folders))
+
+    def _ask(self, calls: Sequence[Call], results: Sequence[Result], entries: Sequence[Entry]) -> Ask | None:
+        effects = [(call, effect) for call, result in zip(calls, results, strict=True) for effect in result.effects]
+        held = [
+            {"name": call["name"], "args": call["args"]} for call, effect in effects if isinstance(effect, Approval)
+        ]
+        questions = [effect for _, effect in effects if isinstance(effect, Question)]
+        if not (held or questions):
+            return None
+        options = questions[0].options if len(questions) == 1 and not held else ()
+        listed = (
+            question.text if options else "\n- ".join([question.text, *question.options]) for question in questions
+        )
+        return Ask("\n\n".join(listed), list(options), held, marks_in([*self.rows, *entries]))
 
     def _entry(self, reply: Reply) -> Entry:
         native, seen = dict(reply.native), set()
@@ -85,18 +179,28 @@ class Run:
             if (unusable := taken or not 0 < len(call["id"]) <= _LONGEST_CALL_ID) or "unparsable" in call:
                 native.pop("content", None)  # its blocks hold the call as it came
             if unusable:
-                call["id"] = f"call_{secrets.token_hex(8)}"
+                call["id"] = _new_id()
             seen.add(call["id"])
         return assistant_entry(reply.text, reply.calls, native and {**native, "origin": self._asker.model.origin})
 
     def _suspects(self, error: ModelError) -> list[int]:
         """The unanswered turns just before this one. No provider has accepted them, so they may be the cause."""
-        if error.ending != "refused" or progress.steps_in(self._rows):
+        if error.ending != "refused" or progress.steps_in(self.rows):
             return []
-        earlier, _ = self._history.split(self._turn.id)
+        earlier, _ = self._history.split(self.turn.id)
         return [past.turn_id for past in takewhile(lambda past: not past.answered, reversed(earlier))]
 
     def _give_up(self, ending: Ending, reason: str) -> Outcome:
-        return Outcome(
-            ending, progress.account(self._rows), [assistant_entry(f"(I was stopped: {reason}.)")], None, reason
-        )
+        entries = [assistant_entry(f"(I was stopped: {reason}.)")]
+        return Outcome(ending, progress.account(self.rows), entries, detail=reason)
+
+
+def _new_id() -> str:
+    return f"call_{secrets.token_hex(8)}"
+
+
+def _result_entry(call: Call, result: Result) -> Entry:
+    shown = [effect.path for effect in result.effects if isinstance(effect, ShownImage)]
+    marks = {**result.marks, UNTRUSTED: [call["name"]]} if result.untrusted else result.marks
+    waits = any(isinstance(effect, Approval | Question) for effect in result.effects)
+    return tool_entry(call, result.text, failed=result.failed, images=shown, marks=marks, waits=waits)

@@ -1,8 +1,18 @@
-"""The `models` and `agent` sections of config.yaml."""
+"""The agent's sections of config.yaml."""
+
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from agent.mcp.settings import McpSettings
+from agent.media.settings import MediaSettings
+from agent.sandbox.settings import SandboxSettings
+from agent.speech.settings import SpeechSettings
+from agent.web.settings import WebSettings
+from skills.settings import SkillSettings
+
 CHAT_OPENAI = "langchain_openai:ChatOpenAI"
+Policy = Literal["allow", "ask", "deny"]
 
 
 class ModelSettings(BaseModel):
@@ -25,4 +35,19 @@ class AgentSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     max_steps: int = Field(default=50, ge=1)
+    max_subagents: int = Field(default=3, ge=1)  # at once, in one turn
     instructions: str = ""
+    tools: dict[str, Policy] = {}  # by name or pattern
+
+
+class Sections(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    models: list[ModelSettings] = []
+    agent: AgentSettings = AgentSettings()
+    sandbox: SandboxSettings = SandboxSettings()
+    web: WebSettings = WebSettings()
+    speech: SpeechSettings = SpeechSettings()
+    media: MediaSettings = MediaSettings()
+    skills: SkillSettings = SkillSettings()
+    mcp: McpSettings = McpSettings()

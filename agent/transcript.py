@@ -1,17 +1,21 @@
 """The rows of a transcript.
 
-user       the fields of `Said` that are set
+user       the fields of `Said` that are set; or a `note`, which Hubbub wrote
 assistant  text, calls, and `native`: what only the model that wrote it (`origin`) may be sent again
-tool       the id of its call, text, failed, images (paths, never bytes)
+tool       the id of its call, text, failed, images (paths, never bytes), changed (paths), waits
 void       leaves its turn, and those in `also`, out of later requests
+
+A user or tool row may have `marks`: lists of strings by name, which toolsets keep their state in.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from agent.contract import Entry, Said, Stored
 
 Row = Entry | Stored
+Marks = Mapping[str, Sequence[str]]
+UNTRUSTED = "untrusted"
 
 
 class Call(TypedDict):
@@ -19,6 +23,7 @@ class Call(TypedDict):
     name: str
     args: dict[str, Any]
     unparsable: NotRequired[bool]
+    approved: NotRequired[bool]
 
 
 def _entry(role: str, **fields: object) -> Entry:
@@ -26,16 +31,41 @@ def _entry(role: str, **fields: object) -> Entry:
 
 
 def user_entry(said: Said) -> Entry:
-    fields = {name: getattr(said, name) for name in said.__dataclass_fields__}
+    fields = {name: getattr(said, name) for name in said.__dataclass_fields__ if name != "extra"} | said.extra
     return _entry("user", **fields | {"files": list(said.files), "missing": list(said.missing)})
+
+
+def note_entry(text: str, marks: Marks | None = None) -> Entry:
+    """Hubbub's own words, which the model reads as part of the message before them."""
+    return _entry("user", note=True, text=text, marks=_kept(marks))
+
+
+def _kept(marks: Marks | None) -> dict[str, list[str]]:
+    return {name: list(values) for name, values in (marks or {}).items() if values}
+
+
+def marks_in(rows: Sequence[Row]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for row in rows:
+        for name, values in row.body.get("marks", {}).items():
+            found[name] = list(dict.fromkeys([*found.get(name, ()), *values]))
+    return found
 
 
 def assistant_entry(text: str, calls: Sequence[Call] = (), native: dict[str, Any] | None = None) -> Entry:
     return _entry("assistant", text=text, calls=list(calls), native=native)
 
 
-def tool_entry(call: Call, text: str, *, failed: bool = False, images: Sequence[str] = ()) -> Entry:
-    return _entry("tool", id=call["id"], text=text, failed=failed, images=list(images))
+def tool_entry(
+    call: Call,
+    text: str,
+    *,
+    failed: bool = False,
+    images: Sequence[str] = (),
+    marks: Marks | None = None,
+    waits: bool = False,
+) -> Entry:
+    return _entry("tool", id=call["id"], text=text, failed=failed, images=list(images), marks=_kept(marks), waits=waits)
 
 
 def void_entry(also: Sequence[int] = ()) -> Entry:

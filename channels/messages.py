@@ -99,6 +99,6 @@ class Preview:
     key: str  # the same for every preview of one answer
     text: str  # Markdown as the model wrote it; it starts with `shown` unless the model began again
     document: Document  # the text, parsed, then the status
-    status: str = ""  # what the agent is doing, such as "Using grep…"
+    status: str = ""  # Markdown: what the agent is doing, such as "Using grep…"
     shown: str = ""  # the text of the last preview that was accepted
     handle: str = ""  # what that preview returned

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from commands import admin, connect, general  # noqa: F401 - importing them declares their commands
+from commands import admin, asking, connect, general, mcp, skills  # noqa: F401 - importing them declares their commands
 from commands.registry import COMMANDS, Context, Invocation, Reply
 
 

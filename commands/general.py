@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from commands.admin import service_status
 from commands.registry import COMMANDS, Context, Reply, command
 from commands.voice import LANGUAGES, later, literal
-from storage import conversations, inbox, people, turns
+from storage import asks, conversations, inbox, people, turns
 
 NO_MODEL = later(
     "No model is set up yet. On the server, run `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY "
@@ -21,6 +21,7 @@ async def new(ctx: Context, text: str) -> str:
 
     def begin(db: Connection) -> None:
         conversations.new_thread(db, ctx.conversation.id)
+        asks.void(db, ctx.conversation.id)
         inbox.forget_overheard(db, ctx.conversation.id, before=ctx.inbox_id)
 
     await ctx.db.write(begin)
@@ -35,6 +36,8 @@ async def stop(ctx: Context, text: str) -> str | None:
         return None
     if stopped.waiting:
         return ctx.voice.say("Stopped. Waiting messages dropped: {count}.", count=stopped.waiting)
+    if stopped.voided:
+        return ctx.voice.say("Cancelled what was waiting for an answer.")
     if stopped.refused:
         return ctx.voice.say("Only the person who asked, or an admin, can stop this answer.")
     return ctx.voice.say("Nothing is running.")

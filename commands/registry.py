@@ -4,14 +4,17 @@ import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
+from agent.toolset import Toolset
 from commands.voice import Voice
 from storage.conversations import Conversation
 from storage.database import Database
 from storage.people import Person
+
+T = TypeVar("T", bound=Toolset)
 
 
 class ChannelStatus(NamedTuple):
@@ -23,6 +26,8 @@ class ChannelStatus(NamedTuple):
 
 class Controls(Protocol):
     """What commands need from the service."""
+
+    def toolset(self, kind: type[T]) -> T: ...
 
     def model_names(self) -> Sequence[str]: ...
 
@@ -43,6 +48,7 @@ class Controls(Protocol):
 class Stopped(NamedTuple):
     turn: bool  # its own notice is queued
     waiting: int
+    voided: int  # approvals and questions
     refused: bool  # someone else's turn is running
 
 
@@ -88,7 +94,7 @@ class Command:
 
 
 COMMANDS: dict[str, Command] = {}
-_SPELLING = re.compile(r"\s*([/!／！])([^\W\d_][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
+_SPELLING = re.compile(r"\s*([/!／！])([^\W_][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
 
 
 def command(
@@ -121,9 +127,9 @@ class Invocation(NamedTuple):
         return COMMANDS.get(self.name)
 
 
-def recognise(text: str) -> Invocation | None:
-    """A known command, or a lone `/word` that was surely meant as one. "/tmp is full" is neither."""
+def recognise(text: str, known: Callable[[str], bool] = lambda _: False) -> Invocation | None:
+    """A command of ours or a `known` one, or a lone `/word` that was surely meant as one. "/tmp is full" is neither."""
     if not (match := _SPELLING.fullmatch(text)):
         return None
     found = Invocation(unicodedata.normalize("NFKC", match[2]).lower(), (match[3] or "").strip())
-    return found if found.command or (match[1] in "/／" and not found.text) else None
+    return found if found.command or known(found.name) or (match[1] in "/／" and not found.text) else None

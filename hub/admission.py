@@ -38,7 +38,16 @@ class Admitted(NamedTuple):
 class Admission:
     """One account's way into the inbox: the channel contract's Inbox."""
 
-    def __init__(self, db: Database, config: Config, link: Link, stored: Callable[[Link, Inbound, Admitted], None]):
+    def __init__(
+        self,
+        db: Database,
+        config: Config,
+        link: Link,
+        for_agent: Callable[[str], bool],
+        stored: Callable[[Link, Inbound, Admitted], None],
+    ) -> None:
+        """`for_agent` says whether a command, such as a skill's name, is the agent's to answer."""
+        self._for_agent = for_agent
         self._db, self._config, self._link, self._stored = db, config, link, stored
         self._account = link.account
         self._in_order = asyncio.Lock()
@@ -110,7 +119,8 @@ class Admission:
             return Admitted(allowed)
 
         person = known.person if known else None
-        kind, express = self._classify(db, access, message, allowed)
+        invoked = recognise(message.text, self._for_agent)
+        kind, express = self._classify(db, access, message, invoked, allowed)
         if kind == "claim":
             person, allowed = people.pair(db, account, sender.id, sender.name, "admin"), True
             pairings.close(db, account.id, sender.id)
@@ -134,7 +144,8 @@ class Admission:
             conversation,
             person.id if person else None,
             kind,
-            records.inbound_body(message),
+            records.inbound_body(message)
+            | ({"extra": {"command": invoked.name}} if invoked and kind == "message" else {}),
             state=kind if kind in ("overheard", "ignored") else "waiting",
             express=express,
             delay=DEBOUNCE_SECONDS if message.more_coming and kind == "message" else 0,
@@ -157,14 +168,17 @@ class Admission:
         inbox.rewrite(db, original.id, original.body | {"text": message.text})
         return original.state == "waiting" or (original.state == "overheard" and not message.addressed)
 
-    def _classify(self, db: Connection, access: ChannelSettings, message: Inbound, allowed: bool) -> tuple[Kind, bool]:
+    def _classify(
+        self, db: Connection, access: ChannelSettings, message: Inbound, invoked: Invocation | None, allowed: bool
+    ) -> tuple[Kind, bool]:
         """The row's kind, and whether it is handled at once instead of waiting its turn."""
-        sender, invoked = message.sender, recognise(message.text)
+        sender = message.sender
+        skill = invoked and not invoked.command and self._for_agent(invoked.name)
         command = invoked.command if invoked and not sender.is_bot else None
         unheard: Kind = "overheard" if message.group else "ignored"
         if (sender.is_bot and (not allowed or invoked)) or self._bots_must_stop(db, access, message):
             return unheard, False
-        if not (message.addressed or command):
+        if not (message.addressed or command or skill):
             return unheard, False
         if access.rate_limit and not (allowed and command and command.name == "stop") and self._floods(message):
             first = allowed and sender.id not in self._warned
@@ -175,7 +189,7 @@ class Admission:
             return "claim", True
         if not allowed and not (invoked and self._brings_link_code(db, message, invoked)):
             return "stranger", True
-        if invoked:
+        if invoked and not skill:
             return "command", not (command and command.waits(invoked.text))
         if message.unsupported and not (message.text or message.attachments):
             return "unsupported", True

@@ -69,7 +69,8 @@ class Link:
             steady = self.state == "up" and time.monotonic() - began > STEADY_SECONDS
             failures = 0 if steady else failures + 1
             self.state, self.reason = "down", problem or "reconnecting"
-            await asyncio.sleep(max(asked, back_off(failures)))
+            if failures or asked:  # else at once: some platforms drop what is sent in the gap
+                await asyncio.sleep(max(asked, back_off(failures)))
 
     async def _identify(self, db: Database) -> None:
         async with asyncio.timeout(IDENTIFY_SECONDS):

@@ -77,5 +77,5 @@ def configure(level: str, style: str = "auto") -> None:
     # SDKs log whole messages and URLs below WARNING, so only our own packages follow the setting.
     logging.basicConfig(handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
     logging.captureWarnings(True)
-    for package in ("hub", "commands", "agent", "storage", "channels"):
+    for package in ("hub", "commands", "agent", "skills", "storage", "channels"):
         logging.getLogger(package).setLevel(level.upper())

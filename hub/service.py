@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 from filelock import FileLock, Timeout
 
+from agent.graph import Agent
+from agent.toolset import Resources
 from channels.contract import Inbox, MenuItem
 from channels.errors import BadCredentials, ChannelError
 from channels.messages import Inbound
@@ -23,6 +25,7 @@ from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
 from hub.tasks import Background
 from hub.terminal import OWNER, Terminal
+from hub.toolsets import TOOLSETS
 from hub.turns.intake import Intake
 from hub.turns.queue import Queue
 from hub.turns.turn import Workshop
@@ -53,6 +56,8 @@ class Service:
     async def run(self, started: Callable[[], object]) -> None:
         async with AsyncExitStack() as stack:
             await self._open(stack)
+            for toolset in self._agent.toolsets:
+                self._background.spawn(toolset.run())
             if not self._terminal_only:
                 await stack.enter_async_context(web.serving(web.application(self.links), self.config.settings.server))
                 if self.links.chats and not await self.db.read(people.has_chat_admin):
@@ -87,10 +92,12 @@ class Service:
         files = Files(home.files)
         files.prepare(await self.db.read(inbox.unread_ids))
         self._background = Background()
-        self._intake = Intake(self.links, files, self._background)
+        resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
+        self._agent = Agent([kind(resources) for kind in TOOLSETS])
+        self._intake = Intake(self.links, files, self._background, resources)
         self._courier = Courier(self.db, self.links, files)
         shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background)
-        self._queue = Queue(shop, self.config)
+        self._queue = Queue(shop, self.config, self._agent)
         stack.push_async_callback(self._background.close)
         stack.push_async_callback(self._courier.lanes.close)
         stack.push_async_callback(self._queue.close)
@@ -115,7 +122,7 @@ class Service:
                 await self._queue.resume(only_account=account.id)
         await self._courier.resume(account.id)
         self._background.spawn(self._publish_menu(link))
-        return Admission(self.db, self.config, link, self._stored)
+        return Admission(self.db, self.config, link, self._agent.understands, self._stored)
 
     def _stored(self, link: Link, message: Inbound, admitted: Admitted) -> None:
         if not (row := admitted.row):

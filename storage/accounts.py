@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from storage.tables import account_state, accounts, workspaces
+from storage.tables.core import account_state, accounts, workspaces
 
 DEFAULT_WORKSPACE = "default"
 TERMINAL = "terminal"  # the platform of `hubbub chat`

@@ -7,7 +7,7 @@ import time
 
 from sqlalchemy import Connection, delete, insert
 
-from storage.tables import codes
+from storage.tables.core import codes
 
 ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # no look-alikes
 SECRET = re.compile(r"\b[A-Z2-9]{4}-[A-Z2-9]{4}-[A-Z2-9]{4}\b", re.IGNORECASE | re.ASCII)

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select,
 from storage import accounts
 from storage.accounts import Account
 from storage.people import Known
-from storage.tables import accounts as account_rows
-from storage.tables import conversations, outbox, threads
+from storage.tables.core import accounts as account_rows
+from storage.tables.core import conversations, outbox, threads
 
 
 class Conversation(NamedTuple):
@@ -38,7 +38,9 @@ _ADD = insert(conversations).returning(_C.id)
 _CHANGE = update(conversations).where(_THIS)
 _NEXT_EPOCH = _CHANGE.values(epoch=_C.epoch + 1).returning(_C.epoch)
 _EPOCH = select(_C.epoch).where(_THIS).with_for_update()
-_THREAD = select(func.max(threads.c.id)).where(threads.c.conversation_id == bindparam("conversation"))
+_THREAD = select(func.max(threads.c.id)).where(
+    threads.c.conversation_id == bindparam("conversation"), threads.c.parent_turn_id.is_(None)
+)
 _ADD_THREAD = insert(threads).returning(threads.c.id)
 
 
@@ -102,5 +104,6 @@ def current_thread(db: Connection, conversation_id: int) -> int | None:
     return db.execute(_THREAD, {"conversation": conversation_id}).scalar()
 
 
-def new_thread(db: Connection, conversation_id: int) -> int:
-    return int(db.execute(_ADD_THREAD, {"conversation_id": conversation_id, "created_at": time.time()}).scalar_one())
+def new_thread(db: Connection, conversation_id: int, parent_turn_id: int | None = None) -> int:
+    values = {"conversation_id": conversation_id, "parent_turn_id": parent_turn_id, "created_at": time.time()}
+    return int(db.execute(_ADD_THREAD, values).scalar_one())

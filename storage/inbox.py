@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from storage.tables import inbox
+from storage.tables.core import inbox
 
 Kind = Literal["message", "command", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"]
 MOST_AT_ONCE = 100
@@ -38,7 +38,7 @@ _IN_STATE = _ALL.where(*(_C[key] == bindparam(key) for key in ("state", "convers
 _OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE + MOST_OVERHEARD)
 _FIRST = _IN_STATE.order_by(_C.id).limit(1)
 _CHANGE = update(inbox).where(_C.id == bindparam("row"))
-_CLOSE = _CHANGE.where(_C.state == "waiting")
+_CLOSE = _CHANGE.where(_C.state == "waiting", _C.kind != "message")
 
 
 def get(db: Connection, row_id: int) -> Message:
@@ -79,6 +79,11 @@ def rewrite(db: Connection, row_id: int, body: dict[str, Any]) -> None:
     db.execute(_CHANGE, {"row": row_id, "body": body})
 
 
+def hand_to_agent(db: Connection, row_id: int, person_id: int, body: dict[str, Any]) -> None:
+    """Make a waiting command a message of that person's, in the same place in the queue."""
+    db.execute(_CHANGE, {"row": row_id, "kind": "message", "person_id": person_id, "body": body})
+
+
 def in_state(db: Connection, conversation_id: int, state: str) -> list[Message]:
     rows = db.execute(_OLDEST, {"state": state, "conversation_id": conversation_id, "express": False})
     return [Message(*row) for row in rows]
@@ -112,7 +117,7 @@ def mark(db: Connection, messages: Sequence[Message], state: str) -> None:
 
 
 def close(db: Connection, row_id: int, state: str = "done") -> bool:
-    """Finish a waiting row. False if it was finished already, so that only one reply is queued."""
+    """Finish a waiting row that needs no turn. False if it was finished already, so that only one reply is queued."""
     return bool(db.execute(_CLOSE, {"row": row_id, "state": state}).rowcount)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from storage.codes import SECRET, digest, random_code
-from storage.tables import identities, linkings, people
+from storage.tables.core import identities, linkings, people
 
 LIFETIME = 600
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, text, update
 
 from storage.conversations import Conversation
-from storage.tables import UNSENT, accounts, conversations, inbox, outbox
+from storage.tables.core import UNSENT, accounts, conversations, inbox, outbox
 
 
 class Letter(NamedTuple):

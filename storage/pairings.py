@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from storage.codes import random_code
-from storage.tables import accounts, pairings
+from storage.tables.core import accounts, pairings
 
 LIFETIME = 7 * 86400
 REMIND_AFTER = 3600

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
 from storage.accounts import TERMINAL, Account
-from storage.tables import identities, people
+from storage.tables.core import identities, people
 
 Role = Literal["admin", "member", "guest"]
 

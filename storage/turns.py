@@ -1,12 +1,12 @@
 """Turns, and the append-only transcript that they write."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
-from storage.tables import RUNNING, threads, transcript, turns
+from storage.tables.core import RUNNING, threads, transcript, turns
 
 
 class Turn(NamedTuple):
@@ -64,8 +64,9 @@ def spend(db: Connection, turn_id: int, model: str, read: int, written: int, cac
     db.execute(_SPEND, {"turn": turn_id, "model": model, "read": read, "written": written, "cached": cached})
 
 
-def finish(db: Connection, turn_id: int, ending: str, error: str = "") -> None:
-    db.execute(_CHANGE, {"turn": turn_id, "state": ending, "error": error, "finished_at": time.time()})
+def finish(db: Connection, turn_id: int, ending: str, error: str = "", changed: Sequence[str] = ()) -> None:
+    files = {"changed_files": changed} if changed else {}
+    db.execute(_CHANGE, {"turn": turn_id, "state": ending, "error": error, "finished_at": time.time(), **files})
 
 
 def report(db: Connection, turn_id: int) -> Row[*tuple[Any, ...]]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import structlog
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -57,7 +58,7 @@ class Model:
     def __init__(self, settings: ModelSettings, chat: BaseChatModel) -> None:
         self.settings = settings
         self._chat = chat
-        self._bound: tuple[Toolbox, Runnable[LanguageModelInput, AIMessage]] | None = None
+        self._bound: WeakKeyDictionary[Toolbox, Runnable[LanguageModelInput, AIMessage]] = WeakKeyDictionary()
         self._opens_thinking = settings.starts_thinking
         self._secrets = _secrets(vars(chat.options if isinstance(chat, CompatibleChat) else chat))
         self._request_keys: dict[str, Any] = {}
@@ -108,11 +109,11 @@ class Model:
         raise ModelError(failure.ending, " ".join(detail[:500].split()), failure.retry_after)
 
     def _with(self, tools: Toolbox | None) -> Runnable[LanguageModelInput, AIMessage]:
-        if tools is None or not self.takes_tools:
+        if tools is None or not tools.schemas or not self.takes_tools:
             return self._chat
-        if self._bound is None or self._bound[0] is not tools:
-            self._bound = tools, self._chat.bind_tools(tools.schemas)
-        return self._bound[1]
+        if tools not in self._bound:
+            self._bound[tools] = self._chat.bind_tools(tools.schemas)
+        return self._bound[tools]
 
     async def _ask_once(
         self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None]

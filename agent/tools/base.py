@@ -1,14 +1,19 @@
 """A tool is one typed function, described by its docstring."""
 
+import asyncio
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ConfigDict, create_model
 
 from agent.contract import SharedFile
 from agent.folders import Folders
+from agent.settings import Policy
+
+if TYPE_CHECKING:
+    from agent.toolset import Scope
 
 
 class ToolError(Exception):
@@ -18,6 +23,8 @@ class ToolError(Exception):
 class Context(NamedTuple):
     folders: Folders
     output_tokens: int  # the longest result that suits the model's window
+    scope: "Scope"
+    delegate: Callable[[str], Awaitable["Result"]]  # runs a sub-agent
 
 
 class ShownImage(NamedTuple):
@@ -26,7 +33,18 @@ class ShownImage(NamedTuple):
     path: str
 
 
-Effect = SharedFile | ShownImage
+class Question(NamedTuple):
+    """Ends the turn by asking the person."""
+
+    text: str
+    options: Sequence[str]
+
+
+class Approval(NamedTuple):
+    """The call was not run. The turn ends by asking for it."""
+
+
+Effect = SharedFile | ShownImage | Question | Approval
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,28 +52,68 @@ class Result:
     text: str
     effects: Sequence[Effect] = ()
     failed: bool = False
+    untrusted: bool = False  # it holds text from outside, which taints the turn
+    marks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # stored with it: see Scope.marks
 
 
-Function = Callable[..., Result | str]
+Arguments = dict[str, Any]
+Guard = Callable[[Context, Arguments], bool]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Tool:
-    def __init__(self, function: Function, *, read_only: bool) -> None:
-        self.name = function.__name__
-        self.function = function
-        self.read_only = read_only
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+    call: Callable[[Context, Arguments], Awaitable[Result | str]]
+    read_only: bool  # it may run again after a crash, and beside others
+    parallel: bool = False  # it may run beside others although it is not read-only
+    policy: Policy = "allow"  # unless the settings give another
+    guard: Guard | None = None  # true if this call needs approval, whatever the policy
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        described = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": described}
+
+
+def when_tainted(context: Context, arguments: Arguments) -> bool:
+    """The guard for tools with which a web page could plant something."""
+    return context.scope.tainted
+
+
+def tool(
+    *, read_only: bool, parallel: bool = False, guard: Guard | None = None
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a function or bound method that takes a `Context` first. Unless async, it runs in a thread."""
+
+    def make(function: Callable[..., Any]) -> Tool:
         _, *parameters = inspect.signature(function).parameters.values()
         fields: dict[str, Any] = {
             p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
         }
-        self.arguments = create_model(self.name, __config__=ConfigDict(coerce_numbers_to_str=True), **fields)
-        schema = self.arguments.model_json_schema()
+        model = create_model(function.__name__, __config__=ConfigDict(coerce_numbers_to_str=True), **fields)
+        schema = model.model_json_schema()
         for part in (schema, *schema["properties"].values()):
-            del part["title"]  # they only repeat the names, in every request
-        described = {"name": self.name, "description": " ".join((function.__doc__ or "").split()), "parameters": schema}
-        self.schema = {"type": "function", "function": described}
+            part.pop("title", None)  # they only repeat the names, in every request
 
+        async def call(context: Context, arguments: Arguments) -> Result | str:
+            checked = dict(model.model_validate(arguments))
+            result: Result | str = await (
+                function(context, **checked)
+                if inspect.iscoroutinefunction(function)
+                else asyncio.to_thread(function, context, **checked)
+            )
+            return result
 
-def tool(*, read_only: bool) -> Callable[[Function], Tool]:
-    """The function takes a `Context` first, and runs in a thread. A read-only one may run twice or beside others."""
-    return lambda function: Tool(function, read_only=read_only)
+        return Tool(
+            name=function.__name__,
+            description=" ".join((function.__doc__ or "").split()),
+            parameters=schema,
+            call=call,
+            read_only=read_only,
+            parallel=parallel,
+            guard=guard,
+        )
+
+    return make

@@ -88,4 +88,8 @@ def present_files(context: Context, paths: list[str]) -> Result:
             content.seek(0)
             files.append(SharedFile(posixpath.basename(path), content))
         opened.pop_all()
-    return Result(f"Queued for the chat: {', '.join(file.name for file in files)}", files)
+    return Result(
+        f"Queued for the chat: {', '.join(file.name for file in files)}",
+        files,
+        marks={"presented": list(map(absolute, paths))},
+    )

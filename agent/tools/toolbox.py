@@ -1,20 +1,28 @@
-"""Runs the calls of one step."""
+"""The tools that one step offers, and the running of its calls."""
 
 import asyncio
 import errno
+import secrets
 from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import groupby
 
 import orjson
 import structlog
 from pydantic import ValidationError
 
-from agent.prompt import INTERRUPTED
-from agent.tokens import clip, estimate
-from agent.tools.base import Context, Result, Tool, ToolError
+from agent import prompt
+from agent.folders import MOUNT
+from agent.settings import Policy
+from agent.tokens import estimate, head
+from agent.tools.base import Approval, Context, Result, Tool, ToolError
 from agent.transcript import Call
 
 log = structlog.get_logger()
+CALLS_AT_ONCE = 16
+_NOTE_TOKENS = 80
 
 
 def describe(error: OSError) -> str:
@@ -22,48 +30,88 @@ def describe(error: OSError) -> str:
     return "Links are not followed" if error.errno == errno.ELOOP else error.strerror or str(error)
 
 
+@lru_cache(64)
+def toolbox(tools: tuple[Tool, ...], rules: tuple[tuple[str, Policy], ...]) -> "Toolbox":
+    return Toolbox(tools, dict(rules))
+
+
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self._tools = {tool.name: tool for tool in tools}
-        self.schemas = [tool.schema for tool in tools]
+    def __init__(self, tools: Sequence[Tool], rules: dict[str, Policy]) -> None:
+        """In `rules` an exact name wins, and then the first pattern that matches."""
+
+        def policy(tool: Tool) -> Policy:
+            matching = (rule for pattern, rule in rules.items() if fnmatchcase(tool.name, pattern))
+            return rules.get(tool.name) or next(matching, tool.policy)
+
+        self._tools: dict[str, Tool] = {}
+        for tool in tools:
+            if policy(tool) != "deny":
+                self._tools.setdefault(tool.name, replace(tool, policy=policy(tool)))
+        self.schemas = [tool.schema for tool in self._tools.values()]
         self.tokens = estimate(orjson.dumps(self.schemas).decode())
 
+    def may_write(self, call: Call) -> bool:
+        return call["name"] in self._tools and not self._tools[call["name"]].read_only
+
     async def run(self, calls: Sequence[Call], context: Context, *, resumed: bool) -> list[Result]:
-        """One result per call. Neighbouring read-only calls run together, and any other runs alone, in order."""
+        """One result per call. Neighbours that may run together do, and any other runs alone, in order."""
+        slots = asyncio.Semaphore(CALLS_AT_ONCE)
+
+        async def one(call: Call) -> Result:
+            # A tool that is not offered now, such as a server's that is still connecting, may have run before.
+            if resumed and (self.may_write(call) or call["name"] not in self._tools):
+                return Result(prompt.INTERRUPTED, failed=True)
+            async with slots:
+                return await _fitted(await self._call(call, context), context)
+
         results: list[Result] = []
-        for read_only, group in groupby(calls, self._is_read_only):
-            if read_only:
-                results += await asyncio.gather(*(asyncio.to_thread(self._call, call, context) for call in group))
-            elif resumed:
-                results += [Result(INTERRUPTED, failed=True) for _ in group]
-            else:
-                results += [await asyncio.to_thread(self._call, call, context) for call in group]
+        for _, group in groupby(calls, lambda call: self._runs_alone(call) and call["id"]):
+            results += await asyncio.gather(*map(one, group))
         return results
 
-    def _is_read_only(self, call: Call) -> bool:
-        return call["name"] not in self._tools or self._tools[call["name"]].read_only
+    def _runs_alone(self, call: Call) -> bool:
+        return self.may_write(call) and not self._tools[call["name"]].parallel
 
-    def _call(self, call: Call, context: Context) -> Result:
+    async def _call(self, call: Call, context: Context) -> Result:
         try:
-            result = self._invoke(call, context)
+            return await self._invoke(call, context)
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            result = Result(f"Error: wrong arguments. {'; '.join(faults)}", failed=True)
+            return Result(f"Error: wrong arguments. {'; '.join(faults)}", failed=True)
         except ToolError as error:
-            result = Result(f"Error: {error}", failed=True)
+            return Result(f"Error: {error}", failed=True)
         except OSError as error:
-            result = Result(f"Error: {describe(error)}", failed=True)
+            return Result(f"Error: {describe(error) or type(error).__name__}", failed=True)
         except Exception as error:  # a faulty tool must not end the turn
             log.exception("tool failed", tool=call["name"])
-            result = Result(f"Error: the tool failed with {type(error).__name__}", failed=True)
-        # A file's name need not be valid Unicode, but a stored row must be.
-        text = clip(result.text, context.output_tokens).encode(errors="replace").decode()
-        return Result(text or "(nothing)", result.effects, result.failed)
+            return Result(f"Error: the tool failed with {type(error).__name__}", failed=True)
 
-    def _invoke(self, call: Call, context: Context) -> Result:
+    async def _invoke(self, call: Call, context: Context) -> Result:
         if (tool := self._tools.get(call["name"])) is None:
-            raise ToolError(f"There is no such tool. There are: {', '.join(self._tools)}")
+            raise ToolError(f"There is no such tool here. There are: {', '.join(self._tools)}")
         if call.get("unparsable"):
             raise ToolError("The arguments were not a whole JSON object. If they were cut off, send less at a time")
-        result = tool.function(context, **dict(tool.arguments.model_validate(call["args"])))
+        if not call.get("approved") and (tool.policy == "ask" or (tool.guard and tool.guard(context, call["args"]))):
+            if not context.scope.turn.can_ask:
+                raise ToolError("This call needs a person's approval, which cannot be asked for here. Report that")
+            return Result(prompt.AWAITING_APPROVAL, [Approval()])
+        result = await tool.call(context, call["args"])
         return Result(result) if isinstance(result, str) else result
+
+
+async def _fitted(result: Result, context: Context) -> Result:
+    """A result that is too long goes to a file, and its head and tail are shown."""
+    # A file's name need not be valid Unicode, but a stored row must be.
+    data = result.text.encode(errors="replace")
+    text = data.decode() or "(nothing)"
+    if estimate(text) > context.output_tokens:
+        room = (context.output_tokens - _NOTE_TOKENS) // 2
+        first, last = head(text, room), head(text[: -3 * room - 1 : -1], room)[::-1]
+        path = f"{MOUNT}/workspace/.results/{secrets.token_hex(4)}.txt"
+        try:
+            await asyncio.to_thread(context.folders.write, path, data)
+            where = f"the whole output is in {path}"
+        except OSError as error:
+            where = f"the rest could not be saved: {describe(error)}"
+        text = f"{first}\n[{len(text) - len(first) - len(last)} characters were cut here; {where}]\n{last}"
+    return replace(result, text=f"{prompt.UNTRUSTED}\n{text}" if result.untrusted else text)

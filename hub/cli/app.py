@@ -1,13 +1,13 @@
 """The verbs. Each imports what it needs when it runs, so that `--help` and the clients start at once."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from hub.home import Home, StartError
+from hub.cli import skills
+from hub.cli.errors import explained
+from hub.home import Home
 
 app = typer.Typer(
     help="One AI agent in every chat your team uses. Everything is kept in $HUBBUB_HOME (~/.hubbub).",
@@ -15,16 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they can print local variables, and so keys
 )
+app.add_typer(skills.app, name="skills")
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except StartError as error:
-        print(f"hubbub: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -32,7 +24,7 @@ def serve() -> None:
     """Run the service in the foreground."""
     from hub.cli.serve import run
 
-    with _explained():
+    with explained():
         run(Home())
 
 
@@ -41,7 +33,7 @@ def setup() -> None:
     """Connect a model and your chats, checking each key as you go."""
     from hub.cli.setup import run
 
-    with _explained():
+    with explained():
         run(Home())
 
 
@@ -64,7 +56,7 @@ def chat(
     from hub.cli.chat import converse, once
 
     text = " ".join(message or ())
-    with _explained():
+    with explained():
         if print_ or json:
             raise typer.Exit(once(Home(), text or sys.stdin.read(), name, as_json=json))
         converse(Home(), text, name or "main")
@@ -73,7 +65,7 @@ def chat(
 def _command(verb: str, words: list[str] | None) -> None:
     from hub.cli.chat import once
 
-    with _explained():
+    with explained():
         raise typer.Exit(once(Home(), " ".join([f"/{verb}", *(words or ())]), "admin", as_command=True))
 
 

@@ -12,6 +12,7 @@ from hub.config.live import Config
 from hub.config.schema import Settings, adapter
 from hub.home import Home, StartError
 from hub.network import open_session
+from hub.toolsets import TOOLSETS
 from hub.web import bind
 from storage import outbox, people
 from storage.database import StorageError, Unavailable, open_database
@@ -49,6 +50,7 @@ async def _examine(home: Home, settings: Settings) -> list[Finding]:
         *(_service(settings, states) if service else _port(settings)),
         *await _database(home, settings),
         *await models,
+        *await _toolsets(home, settings),
         *(finding for each in await channels for finding in each),
     ]
 
@@ -67,6 +69,16 @@ def _installation(home: Home, settings: Settings) -> Iterator[Finding]:
         if "*" in channel.allowed_users:
             fix = "Unless that is meant, remove * from allowed_users and pair people instead."
             yield Finding(f"channel {name}", True, "anyone can use the bot, at your cost", fix)
+
+
+async def _toolsets(home: Home, settings: Settings) -> list[Finding]:
+    async with open_session() as http:
+        found = await asyncio.gather(*(kind.diagnose(home.root, settings, http) for kind in TOOLSETS))
+    return [
+        Finding(kind.__name__.lower(), each.ok, logs.redact(each.text), each.fix)
+        for kind, diagnoses in zip(TOOLSETS, found, strict=True)
+        for each in diagnoses
+    ]
 
 
 def _port(settings: Settings) -> list[Finding]:

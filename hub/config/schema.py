@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, field_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
-from agent.settings import AgentSettings, ModelSettings
+from agent.settings import Sections
 from channels.contract import Channel
 from channels.settings import ChannelSettings
 
@@ -58,10 +58,8 @@ class Logging(Section):
     format: Annotated[Literal["auto", "json", "text"], BeforeValidator(_lower)] = "auto"
 
 
-class Settings(Section):
-    models: list[ModelSettings] = []
-    channels: dict[str, SerializeAsAny[ChannelSettings]] = {}
-    agent: AgentSettings = AgentSettings()
+class Settings(Sections):
+    channels: dict[str, SerializeAsAny[ChannelSettings]] = Field(default_factory=dict)
     language: Annotated[Literal["en", "zh"], BeforeValidator(_lower)] = "en"
     server: Server = Server()
     database: DatabaseSettings = DatabaseSettings()

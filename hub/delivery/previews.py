@@ -13,6 +13,7 @@ from channels.contract import Streaming
 from channels.errors import ChannelError, RetryLater, UnknownOutcome
 from channels.markdown import parse
 from channels.messages import Address, Preview
+from commands.voice import literal
 from hub import logs
 from hub.delivery.courier import Courier
 from hub.links import NETWORK_FAILURES, Link
@@ -35,10 +36,10 @@ class Bubble:
 
     key: str = field(default_factory=lambda: f"{outbox.new_key()}ffff")
     text: str = ""
-    tools: Sequence[str] = ()
+    status: str = ""  # Markdown
     row: int | None = None  # in the outbox, if the preview is a message
     handle: str = ""
-    shown: tuple[str, Sequence[str]] = ("", ())
+    shown: tuple[str, str] = ("", "")
     shown_at: float = 0
     broken: bool = False
 
@@ -55,15 +56,22 @@ class Previews:
         )
         self._mode = link.channel.streaming(self._to)
         self._bubble = Bubble()
+        self._plan: list[str] = []
         self._changed = asyncio.Event()
         self._task = background.spawn(self._run())
 
     def show(self, text: str) -> None:
-        self._bubble.text, self._bubble.tools = text, ()
+        self._bubble.text, self._bubble.status = text, ""
         self._changed.set()
 
     def working(self, tools: Sequence[str]) -> None:
-        self._bubble.tools = tuple(dict.fromkeys(tools))
+        using = self._recipient.voice.say("Using {tools}…", tools=", ".join(dict.fromkeys(tools))[:100])
+        self._bubble.status = "\n".join([*self._plan, f"*{using}*"])
+        self._changed.set()
+
+    def plan(self, steps: Sequence[str], done: int) -> None:
+        self._plan = [f"{'☑' if index < done else '☐'} {literal(step[:80])}" for index, step in enumerate(steps)]
+        self._bubble.status = "\n".join(self._plan)
         self._changed.set()
 
     def next_bubble(self) -> None:
@@ -96,10 +104,10 @@ class Previews:
 
     def _due(self) -> bool:
         bubble = self._bubble
-        if self._mode is Streaming.NONE or bubble.broken or not (bubble.text.strip() or bubble.tools):
+        if self._mode is Streaming.NONE or bubble.broken or not (bubble.text.strip() or bubble.status):
             return False
         fading = self._mode is Streaming.DRAFT and time.monotonic() - bubble.shown_at > DRAFT_REFRESH_SECONDS
-        return fading or (self._head(bubble), bubble.tools) != bubble.shown
+        return fading or (self._head(bubble), bubble.status) != bubble.shown
 
     def _head(self, bubble: Bubble) -> str:
         return bubble.text[: self._link.channel.capabilities.max_text]
@@ -141,18 +149,17 @@ class Previews:
             bubble.row = None
 
     async def _show(self, bubble: Bubble) -> None:
-        channel, text, tools = self._link.channel, self._head(bubble), bubble.tools
-        status = self._recipient.voice.say("Using {tools}…", tools=", ".join(tools)[:100]) if tools else ""
-        document = parse(f"{text}\n\n*{status}*" if status else text)
+        channel, text, status = self._link.channel, self._head(bubble), bubble.status
+        document = parse(f"{text}\n\n{status}" if status else text)
         if channel.measure(document) > channel.capabilities.max_text:
             bubble.broken = self._mode is Streaming.MESSAGE  # the answer will bring the rest
-            bubble.shown = (text, tools)
+            bubble.shown = (text, status)
         elif document:
             preview = Preview(
                 key=bubble.key, text=text, document=document, status=status, shown=bubble.shown[0], handle=bubble.handle
             )
             bubble.handle = await channel.preview(self._to, preview)
-            bubble.shown, bubble.shown_at = (text, tools), time.monotonic()
+            bubble.shown, bubble.shown_at = (text, status), time.monotonic()
 
     async def _attempt(self, call: Awaitable[None], bubble: Bubble | None = None) -> Exception | None:
         try:

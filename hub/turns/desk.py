@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 import structlog
 from sqlalchemy import Connection
 
+from agent.toolset import Toolset
 from channels.messages import Inbound
 from commands import dispatch
-from commands.registry import ChannelStatus, Context, Reply, Stopped, recognise
+from commands.registry import ChannelStatus, Context, Reply, Stopped, T, recognise
 from commands.voice import Voice, language_of
 from hub import records
 from hub.config.live import Config
 from hub.records import Recipient
 from hub.turns.turn import NOTICES, Workshop
-from storage import accounts, conversations, inbox, pairings, people, turns
+from storage import accounts, asks, conversations, inbox, pairings, people, turns
 from storage.conversations import Conversation
 from storage.database import Unavailable
 from storage.inbox import Message
@@ -25,7 +26,10 @@ MOST_REQUESTS_ANNOUNCED = 10  # past this, strangers could fill an admin's chat
 class Desk:
     """Also the commands' `Controls`."""
 
-    def __init__(self, shop: Workshop, config: Config, interrupt: Callable[[int], None]) -> None:
+    def __init__(
+        self, shop: Workshop, config: Config, toolsets: Sequence[Toolset], interrupt: Callable[[int], None]
+    ) -> None:
+        self._toolsets = toolsets
         self._shop, self._db, self._config, self._interrupt = shop, shop.db, config, interrupt
 
     async def handle(self, row: Message) -> None:
@@ -115,6 +119,9 @@ class Desk:
     def _pushing(self, db: Connection, conversation_id: int, *locales: str) -> Recipient:
         return Recipient(conversations.get(db, conversation_id), language_of(*locales, self._config.settings.language))
 
+    def toolset(self, kind: type[T]) -> T:
+        return next(each for each in self._toolsets if isinstance(each, kind))
+
     def model_names(self) -> Sequence[str]:
         return self._config.models.names
 
@@ -146,11 +153,12 @@ class Desk:
         def close(db: Connection) -> Stopped:
             conversations.epoch(db, here)  # takes the row's lock
             waiting = inbox.stop_waiting(db, here, ctx.person.id, before=ctx.inbox_id)
+            voided = asks.void(db, here, None if ctx.person.role == "admin" else ctx.person.id)
             turn = turns.running(db, here)
             if not turn or turn.inbox_id > ctx.inbox_id:
-                return Stopped(False, waiting, refused=False)
+                return Stopped(False, waiting, voided, refused=False)
             if turn.person_id != ctx.person.id and ctx.person.role != "admin":
-                return Stopped(False, waiting, refused=True)
+                return Stopped(False, waiting, voided, refused=True)
             conversations.next_epoch(db, here)
             turns.finish(db, turn.id, "stopped")
             inbox.mark(db, inbox.in_state(db, here, "taken"), "stopped")
@@ -159,7 +167,7 @@ class Desk:
             say = ctx.voice.say
             text = say("Stopped. Waiting messages dropped: {count}.", count=waiting) if waiting else say("Stopped.")
             to.queue(db, text, "notice")
-            return Stopped(True, waiting, refused=False)
+            return Stopped(True, waiting, voided, refused=False)
 
         stopped = await self._db.write(close)
         if stopped.turn:

@@ -11,6 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
 from agent.contract import Said
 from agent.folders import Folders
+from agent.toolset import Resources
 from channels.errors import ChannelError, RetryLater, TooLarge, UnknownOutcome
 from channels.messages import Attachment, Inbound, Quote
 from commands.voice import Voice
@@ -48,6 +49,7 @@ def _said(row: Message, message: Inbound, paths: Sequence[str] = (), missing: Se
         selected=quote.selected[:most],
         files=tuple(paths),
         missing=(*missing, f"{message.unsupported}: cannot be read") if message.unsupported else tuple(missing),
+        extra=row.body.get("extra", {}),
     )
 
 
@@ -58,7 +60,8 @@ def ready(row: Message) -> Said | None:
 
 
 class Intake:
-    def __init__(self, links: Links, files: Files, background: Background) -> None:
+    def __init__(self, links: Links, files: Files, background: Background, resources: Resources) -> None:
+        self._resources = resources
         self._links, self._files, self._background = links, files, background
         self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
         self._fetching: dict[Path, asyncio.Task[Exception | None]] = {}

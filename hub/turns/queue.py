@@ -25,13 +25,13 @@ ALONE_AFTER = 2  # crashes; the third can then be blamed on this turn and no oth
 
 
 class Queue:
-    def __init__(self, shop: Workshop, config: Config) -> None:
+    def __init__(self, shop: Workshop, config: Config, agent: Agent) -> None:
         self._shop, self._db, self._config = shop, shop.db, config
-        self._agent = Agent()
+        self._agent = agent
         self._gate = Gate(config.settings.queue.max_turns, config.settings.queue.max_turns_per_chat)
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
-        self._desk = Desk(shop, config, self._interrupt)
+        self._desk = Desk(shop, config, agent.toolsets, self._interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
         self.draining = False
@@ -103,7 +103,7 @@ class Queue:
             if held.turn.attempts > ALONE_AFTER + 1:
                 outcome = Outcome("set_aside", entries=[void_entry()], detail="in flight at three crashes")
             else:
-                outcome = await self._agent.run(turn, self._config.models, settings.agent)
+                outcome = await self._agent.run(turn, self._config.models, settings)
             await turn.close(outcome)
         except (StaleEpoch, Unavailable):
             raise

@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeVar
 import structlog
 from sqlalchemy import Connection
 
-from agent.contract import Entry, Outcome, SharedFile, Stored, Usage
+from agent.contract import Entry, Outcome, Requester, SharedFile, Stored, Usage
 from agent.transcript import user_entry
+from commands import asking
 from commands.general import NO_MODEL
 from commands.voice import later
 from hub import logs, records
@@ -21,7 +22,7 @@ from hub.links import Links
 from hub.records import Recipient
 from hub.tasks import Background
 from hub.turns.intake import Intake, ready
-from storage import conversations, inbox, people, turns
+from storage import asks, conversations, inbox, people, turns
 from storage.conversations import Conversation, StaleEpoch
 from storage.database import Database
 from storage.files import Files
@@ -62,7 +63,7 @@ class Claim(NamedTuple):
     epoch: int
     opener: Message
     unread: list[Message]
-    language: str  # the requester's own choice, if any
+    person: people.Person
 
 
 def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
@@ -82,7 +83,7 @@ def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
             unread = []
     else:
         return None
-    return Claim(turn, epoch, opener, unread, people.get(db, turn.person_id).language)
+    return Claim(turn, epoch, opener, unread, people.get(db, turn.person_id))
 
 
 class Turn:
@@ -92,6 +93,10 @@ class Turn:
         self._shop, self._claim, self._unread, self._conversation = shop, claim, claim.unread, conversation
         self.id, self.thread_id = claim.turn.id, claim.turn.thread_id
         self.model, self.group = conversation.model, conversation.group
+        self.requester = Requester(
+            claim.person.id, claim.person.role, conversation.account.workspace_id, conversation.id
+        )
+        self.can_ask = True
         self._default_language = default_language
         self._previews: Previews | None = None
 
@@ -103,7 +108,7 @@ class Turn:
         opener, shop = self._claim.opener, self._shop
         structlog.contextvars.bind_contextvars(trace=opener.trace)
         message = await shop.intake.named(opener, self._conversation)
-        locales = (self._claim.language, message.sender.locale, self._default_language)
+        locales = (self._claim.person.language, message.sender.locale, self._default_language)
         self._to = Recipient.answering(message, self._conversation, opener.id, *locales)
         if link := shop.links.by_account.get(self._conversation.account.id):
             self._previews = Previews(shop.db, shop.courier, shop.background, link, self._to, self._write)
@@ -119,6 +124,11 @@ class Turn:
             return change(db)
 
         return await self._shop.db.write(checked)
+
+    async def branch(self) -> "Branch":
+        thread_id = await self._write(lambda db: conversations.new_thread(db, self._conversation.id, self.id))
+        turn = self._claim.turn._replace(thread_id=thread_id)
+        return Branch(self._shop, self._conversation, self._claim._replace(turn=turn, unread=[]), self)
 
     async def read(self, after: int) -> Sequence[Stored]:
         return [Stored(*row) for row in await self._shop.db.read(turns.entries, self.thread_id, after)]
@@ -159,7 +169,7 @@ class Turn:
     async def record(
         self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()
     ) -> None:
-        copies = [(file.name, await asyncio.to_thread(self._shop.files.store, file.content)) for file in files]
+        copies = await self._copy(files)
 
         def store(db: Connection) -> None:
             self._store(db, entries, usage)
@@ -171,6 +181,9 @@ class Turn:
         await self._write(store)
         if text.strip() or files:
             self._queued()
+
+    async def _copy(self, files: Sequence[SharedFile]) -> list[tuple[str, tuple[str, int]]]:
+        return [(file.name, await asyncio.to_thread(self._shop.files.store, file.content)) for file in files]
 
     def _store(self, db: Connection, entries: Sequence[Entry], usage: Usage | None) -> None:
         turns.append(db, self._claim.turn, entries)
@@ -190,6 +203,10 @@ class Turn:
         if self._previews:
             self._previews.working(tools)
 
+    def plan(self, steps: Sequence[str], done: int) -> None:
+        if self._previews:
+            self._previews.plan(steps, done)
+
     async def close(self, outcome: Outcome) -> None:
         """End the turn and queue its answer or notice, in one transaction."""
         self.end_previews()
@@ -198,14 +215,45 @@ class Turn:
             notice = self._to.voice.say(notice, trace=self._claim.opener.trace)
             text = f"{text}\n\n{notice}" if text else notice
 
+        copies = await self._copy(outcome.files)
+
         def finish(db: Connection) -> None:
             self._store(db, outcome.entries, outcome.usage)
             inbox.mark(db, self._unread, "done")
-            turns.finish(db, self.id, outcome.ending, detail)
+            turns.finish(db, self.id, outcome.ending, detail, outcome.changed)
             conversations.next_epoch(db, self._conversation.id)
-            self._to.queue(db, text, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
+            for name, copy in copies:
+                self._to.queue(db, name, file=copy)
+            if ask := outcome.ask:
+                number = asks.add(db, self._conversation.id, self.requester.person_id, ask._asdict())
+                message = asking.put(self._to.voice, ask, number)
+                self._to.queue(db, message.text, "answer", message.buttons)
+            else:
+                self._to.queue(db, text, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
 
         await self._write(finish)
         self._queued()
         if notice:
             log.warning("turn ended without a full answer", ending=outcome.ending, reason=detail)
+
+
+class Branch(Turn):
+    """A sub-agent's turn. It writes under its parent's epoch, spends on its account, and says nothing in the chat."""
+
+    def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, parent: Turn) -> None:
+        super().__init__(shop, conversation, claim, "")
+        self._parent, self.can_ask = parent, False
+
+    @property
+    def folder(self) -> Path:
+        return self._parent.folder
+
+    async def take_messages(self) -> None:
+        """New messages are for the parent."""
+
+    async def record(
+        self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()
+    ) -> None:
+        for file in files:  # the parent sends whatever is new in outputs
+            file.content.close()
+        await super().record(entries, usage=usage)

@@ -2,17 +2,18 @@ import aiohttp
 import orjson
 import pytest
 
-from agent.contract import Said, Stored
+from agent.contract import Requester, Said, Stored
 from agent.graph import Agent
 from agent.models import Models
-from agent.settings import AgentSettings, ModelSettings
+from agent.settings import AgentSettings, ModelSettings, Sections
+from agent.tools.core import Core
 from agent.transcript import user_entry
 
 
 class Thread:
     """The real agent under the least that its contract needs, for what a chat cannot show or bring about."""
 
-    thread_id, model, group = 1, "", False
+    thread_id, model, group, can_ask, requester = 1, "", False, True, Requester(1, "member", 1, 1)
 
     def __init__(self, folder, http, url):
         self.folder, self.http, self.url = folder, http, url
@@ -27,7 +28,7 @@ class Thread:
         self.models = Models([ModelSettings(**base | entry) for entry in entries], self.http)
 
     def restart(self):
-        self.agent = Agent()
+        self.agent = Agent([Core(None)])
 
     def hear(self, text, **fields):
         self.unread.append(user_entry(Said(text=text, sent_at=1_800_000_000, **fields)))
@@ -38,7 +39,7 @@ class Thread:
         return await self.resume()
 
     async def resume(self):
-        outcome = await self.agent.run(self, self.models, self.settings)
+        outcome = await self.agent.run(self, self.models, Sections(agent=self.settings))
         await self.record(outcome.entries, usage=outcome.usage)
         return outcome
 

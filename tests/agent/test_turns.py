@@ -170,7 +170,7 @@ async def test_g1_the_prompt_is_small_and_shows_time_quote_and_selection(thread,
     await thread.ask("explain this", quote="red green blue", selected="green")
     header = '[Fri 2027-01-15 08:00 UTC; replying to "red green blue"; selected part "green"]'
     assert model.calls[0].text("user") == f"{header}\nexplain this"
-    assert model.calls[0].size < 3000
+    assert model.calls[0].size < 4000
 
 
 @given(st.text(min_size=1), st.text(min_size=1))

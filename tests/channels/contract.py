@@ -186,7 +186,9 @@ class ChannelContract:
         model.talk = 0.5
         hub = await serve(platform)
         await self.ask(platform, 1)  # imports are over after this
-        with blockbuster_ctx(["channels"]):
+        with blockbuster_ctx(["channels"]) as guard:
+            for function in guard.functions.values():
+                function.can_block_in("storage/sqlite.py", "read")  # the hub's own, and on the loop by design
             await platform.drop_connection()
             await until(platform.connected.is_set)
             await hub.connected()

@@ -2,13 +2,11 @@ import asyncio
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
 from io import BytesIO
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
-from blockbuster import blockbuster_ctx
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -64,18 +62,6 @@ class TestFeishu(ChannelContract):
 
     def limit_rate(self, platform):
         platform.fail_next()
-
-    async def test_nothing_blocks_the_event_loop(self, serve, platform, model, monkeypatch):
-        @contextmanager
-        def watching(modules):
-            with blockbuster_ctx(modules) as watcher:
-                for name, function in watcher.functions.items():
-                    if name.startswith("sqlite3."):  # the hub reads SQLite on the loop, as for our catch-up
-                        function.can_block_in("storage/sqlite.py", "read")
-                yield
-
-        monkeypatch.setattr("tests.channels.contract.blockbuster_ctx", watching)
-        await super().test_nothing_blocks_the_event_loop(serve, platform, model)
 
 
 async def test_d1_three_deliveries_across_a_restart_are_one_message(serve, platform, model):

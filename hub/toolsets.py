@@ -1,0 +1,11 @@
+"""What the agent can do. The order is the prompt's, and on a clash of names the earlier tool wins."""
+
+from agent.mcp.toolset import Mcp
+from agent.media.toolset import Media
+from agent.sandbox.toolset import Shell
+from agent.tools.core import Core
+from agent.tools.skills import Skills
+from agent.toolset import Toolset
+from agent.web.toolset import Web
+
+TOOLSETS: tuple[type[Toolset], ...] = (Core, Shell, Web, Media, Skills, Mcp)

@@ -1,0 +1,1 @@
+"""SKILL.md loading, scanning and installing, and the built-in skills."""
