@@ -20,6 +20,7 @@ from agent.window import Window, fit
 
 MAX_IMAGES = 10
 IMAGE_TOKENS = 1600
+VIDEO_TOKENS = 16_000
 EMPTY_TRIES = 2
 
 log = structlog.get_logger()
@@ -43,6 +44,7 @@ class Asker:
 
     def _use(self, model: Model) -> None:
         self.model, self._sees = model, model.settings.supports_vision
+        self._watches = model.settings.supports_video
         self._measure()
 
     def _measure(self) -> None:
@@ -76,7 +78,8 @@ class Asker:
         earlier, rows = history.split(self._turn.id)
         while True:
             pictures, unseen = await self._pictures(rows)
-            reserved = IMAGE_TOKENS * len(pictures)
+            videos = sum(map(images.is_video, pictures))
+            reserved = IMAGE_TOKENS * (len(pictures) - videos) + min(VIDEO_TOKENS * videos, self.budget // 2)
             window = fit(earlier, rows, self.budget - reserved)
             # The estimate is high, so in a close case the provider decides.
             if window.tokens > 1.5 * self.model.settings.context_window:
@@ -89,6 +92,8 @@ class Asker:
                 smaller = window.tokens * 2 // 3
                 if error.ending == "too_long" and fit(earlier, rows, smaller).tokens < window.tokens:
                     self.budget = smaller + reserved
+                elif error.ending in ("refused", "too_long") and videos:
+                    self._watches = False
                 elif error.ending in ("refused", "too_long") and pictures:
                     self._sees = False
                 else:
@@ -108,18 +113,23 @@ class Asker:
         return messages
 
     async def _pictures(self, rows: Sequence[Row]) -> tuple[dict[str, str], list[str]]:
-        """This turn's latest pictures by path, and a note for each that the model will not see."""
+        """This turn's latest pictures and video by path, and a note for each that the model will not see."""
         brought = {
             path: index
             for index, row in enumerate(rows)
             if "overheard" not in row.body
             for path in row.body.get("files") or row.body.get("images", ())
-            if images.is_image(path)
+            if images.is_image(path) or images.is_video(path)
         }
         latest = sorted(brought, key=brought.__getitem__)[-MAX_IMAGES:]
+        videos = list(filter(images.is_video, latest))
         pictures, notes = {}, []
         for path in latest:
-            if not self._sees:
+            if path in videos and not self._watches:
+                notes.append(f"{prompt.quoted(path)}: You cannot watch this video. Say so if it matters.")
+            elif path in videos[:-1]:
+                notes.append(f"{prompt.quoted(path)}: Only the latest video is shown. read_file shows any other.")
+            elif path not in videos and not self._sees:
                 notes.append(f"{prompt.quoted(path)}: {prompt.NO_VISION}")
             elif isinstance(picture := await self._load(brought[path], path), str):
                 pictures[path] = picture

@@ -1,23 +1,37 @@
-"""Pictures made small enough to send to a model."""
+"""Pictures and videos, in a form and size that can be sent to a model."""
 
 import base64
 import io
+import posixpath
 
 from agent.folders import Folders
 
 MAX_BYTES = 50 << 20
+MAX_VIDEO_BYTES = 20 << 20
 MAX_PIXELS = 64_000_000
 LONGEST_SIDE = 1568
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
+_VIDEO_TYPES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "quicktime", ".webm": "webm", ".mpeg": "mpeg", ".mpg": "mpeg"}
 
 
 def is_image(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
 
 
+def is_video(path: str) -> bool:
+    return posixpath.splitext(path)[1].lower() in _VIDEO_TYPES
+
+
 def data_url(folders: Folders, path: str) -> str:
-    """The picture as an upright JPEG without its metadata. Blocks, and raises OSError if it cannot be used."""
+    """Blocks, and raises OSError if the file cannot be used."""
+    if video := _VIDEO_TYPES.get(posixpath.splitext(path)[1].lower()):
+        return f"data:video/{video};base64,{base64.b64encode(folders.read(path, MAX_VIDEO_BYTES)).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(_jpeg(folders, path)).decode()}"
+
+
+def _jpeg(folders: Folders, path: str) -> bytes:
+    """The picture, upright and without its metadata."""
     from PIL import Image, ImageOps
 
     with folders.open(path, MAX_BYTES) as file:
@@ -35,4 +49,4 @@ def data_url(folders: Folders, path: str) -> str:
     flat = Image.new("RGB", upright.size, "white")
     flat.paste(upright, mask=upright)
     flat.save(out := io.BytesIO(), "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(out.getvalue()).decode()}"
+    return out.getvalue()

@@ -49,7 +49,7 @@ def _answer(body: dict[str, Any], origin: str) -> AIMessage:
 
 
 def add_extras(messages: list[BaseMessage], pictures: Mapping[str, str], notes: Sequence[str]) -> None:
-    """Add to the end of a request what is never stored: pictures, by path, and Hubbub's own remarks."""
+    """Add to the end of a request what is never stored: pictures and videos, by path, and Hubbub's own remarks."""
     if notes:
         last = messages[-1]
         messages[-1] = last.model_copy(update={"content": "\n\n".join([last.text, *(f"[{note}]" for note in notes)])})
@@ -59,5 +59,6 @@ def add_extras(messages: list[BaseMessage], pictures: Mapping[str, str], notes: 
         if messages[-1].type == "human":
             blocks.append({"type": "text", "text": messages.pop().content})
         for path, url in pictures.items():
-            blocks += [{"type": "text", "text": prompt.quoted(path)}, {"type": "image_url", "image_url": {"url": url}}]
+            kind = "video_url" if url.startswith("data:video/") else "image_url"
+            blocks += [{"type": "text", "text": prompt.quoted(path)}, {"type": kind, kind: {"url": url}}]
         messages.append(HumanMessage(blocks))

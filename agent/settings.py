@@ -24,6 +24,7 @@ class ModelSettings(BaseModel):
     use: str = Field(default=CHAT_OPENAI, pattern=r"^\w[\w.]*:\w+$")
     context_window: int = Field(default=128_000, ge=2048)
     supports_vision: bool = True
+    supports_video: bool = False  # as a `video_url` part
     supports_tools: bool = True
     starts_thinking: bool = False  # the chat template opens <think> itself
     fallbacks: list[str] = []

@@ -33,9 +33,9 @@ def _write_text(context: Context, path: str, text: str) -> str:
 @tool(read_only=True)
 def read_file(context: Context, path: str, start_line: int = 1, offset: int = 0) -> Result | str:
     """Read a text file from start_line on, skipping offset characters, or look at an image."""
-    if images.is_image(path):
+    if images.is_image(path) or images.is_video(path):
         context.folders.open(path, images.MAX_BYTES).close()
-        return Result("This is an image.", [ShownImage(absolute(path))])
+        return Result(f"This is {'an image' if images.is_image(path) else 'a video'}.", [ShownImage(absolute(path))])
     text, skipped = read_text(context, path), max(0, start_line - 1)
     if skipped > (breaks := text.count("\n")):
         raise ToolError(f"The file ends at line {breaks + 1}")
