@@ -53,6 +53,7 @@ class WeChat(Channel[WeChatSettings]):
         self._reader, self._windows = Reader(), Windows()
         self._tickets: TTLCache[str, str] = TTLCache(10_000, 3600)
         self._typing_to: set[str] = set()
+        self._cursor: str | None = None
         self._deaf = False
 
     @classmethod
@@ -72,21 +73,24 @@ class WeChat(Channel[WeChatSettings]):
             await self._api.call("msg/notifystart", {})
 
     async def listen(self, inbox: Inbox) -> None:
-        cursor, hold = (await inbox.state()).get("cursor", ""), HOLD_SECONDS
+        if self._cursor is None:
+            self._cursor = (await inbox.state()).get("cursor", "")
+        hold = HOLD_SECONDS
         await self._announce()
         if not self._deaf:  # a quiet poll looks like a dead one, so after a dead one only an answer counts
             inbox.connected()
         while True:
             try:
-                answer = await self._api.call("getupdates", {"get_updates_buf": cursor}, hold + GRACE_SECONDS)
+                answer = await self._api.call("getupdates", {"get_updates_buf": self._cursor}, hold + GRACE_SECONDS)
             except Overdue:
                 self._deaf = True
                 raise
             self._deaf = False
             inbox.connected()
-            stored, cursor = cursor, answer.get("get_updates_buf") or cursor
+            cursor = answer.get("get_updates_buf") or self._cursor
             messages = self._reader.read(answer.get("msgs") or [])
-            await inbox.accept(*messages, state={"cursor": cursor} if cursor != stored else None)
+            await inbox.accept(*messages, state={"cursor": cursor} if cursor != self._cursor else None)
+            self._cursor = cursor  # the next poll acknowledges them
             hold = (answer.get("longpolling_timeout_ms") or 0) / 1000 or hold
 
     def measure(self, document: Document) -> int:

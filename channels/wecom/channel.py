@@ -38,6 +38,7 @@ class WeComSettings(ChannelSettings):
 class WeCom(Channel[WeComSettings]):
     title = "WeCom"
     settings_model = WeComSettings
+    exclusive = True
     setup_steps = (
         "1. In WeCom, open **Workspace → AI Bot** (工作台 → 智能机器人) and create a bot in **API mode**.\n"
         "2. Choose **long connection** (使用长连接), and copy the BotID and the Secret shown there.\n"
@@ -147,7 +148,8 @@ class WeCom(Channel[WeComSettings]):
         return Streaming.MESSAGE if to.route else Streaming.NONE
 
     async def preview(self, to: Address, preview: Preview) -> str:
-        handle = preview.handle or f"{preview.key}-{time.time():.3f}"  # the stream's id, which tells its age
+        if not (handle := preview.handle) or _is_old(handle):
+            handle = f"{preview.key}-{time.time():.3f}"  # the stream's id, which tells its age
         await self._update(to.route, handle, _markdown(preview.document), finish=False)
         self._open_streams[handle] = to.route
         return handle

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome, Unreachable
 from channels.transport import network
@@ -68,9 +69,10 @@ class Connection:
     @classmethod
     async def open(cls, http: aiohttp.ClientSession, url: str, bot_id: str, secret: str) -> "Connection":
         """This evicts whoever held the bot's socket."""
+        address = URL(url).with_path(URL(url).path, keep_query=True)  # a proxy may pass an empty path on as it is
         with network("WeCom"):
             async with asyncio.timeout(ANSWER_SECONDS):
-                self = cls(await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)))
+                self = cls(await http.ws_connect(address, timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)))
         try:
             await self.request("aibot_subscribe", {"bot_id": bot_id, "secret": secret})
         except BaseException:

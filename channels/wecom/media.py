@@ -66,8 +66,6 @@ async def download(http: aiohttp.ClientSession, file: Attachment) -> AsyncIterat
 
 async def upload(connection: Connection, file: Upload) -> Json:
     """Returns the message that shows the file."""
-    if not file.size:
-        raise Rejected("WeCom takes no empty files")
     kind = "image" if file.size <= MAX_IMAGE and file.name.lower().endswith((".jpg", ".jpeg", ".png")) else "file"
     chunks = -(-file.size // CHUNK)
     plan = {"type": kind, "filename": file.name, "total_size": file.size, "total_chunks": chunks}
