@@ -57,7 +57,8 @@ class Installation:
             "server": {"port": free_port()},
             **config,
         }
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "HUBBUB_HOME": str(home), "LANG": "C.UTF-8"}
+        self.env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+        self.env |= {"HOME": str(home), "HUBBUB_HOME": str(home), "LANG": "C.UTF-8"}
         home.mkdir(exist_ok=True)
         self.save()
 
