@@ -181,13 +181,14 @@ class Nostr(Channel[NostrSettings]):
         if (inboxes := self._inboxes.get(to.chat)) is None:
             listing = await self._newest(events.INBOX_RELAYS, to.chat)
             inboxes = self._inboxes[to.chat] = [url.rstrip("/") for url in listing.values("relay")] if listing else []
-        message_id, wrap, copy = self._signer.wrap(to.chat, kind, [[KEY_TAG, key], *tags], text, at + _place(key))
+        rumor = kind, [["p", to.chat], [KEY_TAG, key], *tags], text, at + _place(key)
+        message_id, wrap = self._signer.wrap(to.chat, *rumor)
         if shared := [url for url in inboxes or ours if url in ours]:
             await first_success(relay.publish(wrap) for relay in await self._pool.among(shared))
         else:
             await first_success(self._visit(url, wrap) for url in inboxes[:MOST_INBOXES])
-        relays = await self._pool.among(ours)
-        await min(relays, key=lambda relay: relay.about.has_rooms).offer(copy)  # lets a reply quote it
+        _, copy = self._signer.wrap(self._signer.pubkey, *rumor)  # lets a reply quote it
+        await min(await self._pool.among(ours), key=lambda relay: relay.about.has_rooms).offer(copy)
         return message_id
 
     async def _visit(self, url: str, wrap: Event) -> None:

@@ -77,14 +77,10 @@ class Signer:
     def sign(self, kind: int, tags: Tags, content: str = "", at: float = 0) -> Event:
         return _read(_build(kind, tags, content, at or time.time()).finalize(self._keys))
 
-    def wrap(self, recipient: str, kind: int, tags: Tags, content: str, at: float) -> tuple[str, Event, Event]:
-        """The message's id, which is the same on every attempt, its wrap, and the wrap of our own copy."""
-        rumor = _build(kind, [["p", recipient], *tags], content, at).finalize_unsigned(self._keys.public_key())
-        theirs, ours = (
-            _read(sdk.nip59_make_gift_wrap(self._keys, sdk.PublicKey.parse(reader), rumor))
-            for reader in (recipient, self.pubkey)
-        )
-        return _rumor(rumor).id, theirs, ours
+    def wrap(self, reader: str, kind: int, tags: Tags, content: str, at: float) -> tuple[str, Event]:
+        """The message's id, which is the same on every attempt and for every reader, and its wrap."""
+        rumor = _build(kind, tags, content, at).finalize_unsigned(self._keys.public_key())
+        return _rumor(rumor).id, _read(sdk.nip59_make_gift_wrap(self._keys, sdk.PublicKey.parse(reader), rumor))
 
     def unwrap(self, wrap: Event) -> Event | None:
         """The SDK refuses a message whose author did not sign its seal."""
