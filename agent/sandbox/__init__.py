@@ -1,1 +1,1 @@
-"""The sandbox tools."""
+"""The `bash` tool, and the places where its commands can run."""

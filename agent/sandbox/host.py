@@ -1,0 +1,36 @@
+"""No sandbox: commands run as Hubbub's own user."""
+
+import asyncio
+import shutil
+import tempfile
+from pathlib import Path
+
+from agent.folders import Folders
+from agent.sandbox import process
+from agent.sandbox.contract import Finished, Unavailable
+from agent.sandbox.settings import SandboxSettings
+
+
+class Host:
+    isolated = False
+
+    async def check(self) -> None:
+        if not await asyncio.to_thread(shutil.which, "bash", path=process.SYSTEM_PATH):
+            raise Unavailable("bash is not installed", "Install bash.")
+
+    async def run(self, command: str, folders: Folders, settings: SandboxSettings) -> Finished:
+        skills = await asyncio.to_thread(_prepare, folders)
+        try:
+            env = process.environment(str(folders.root / "home")) | {"SKILLS": skills.name}
+            return await process.supervise(process.shell(command, settings), env, folders.root / "workspace", settings)
+        finally:
+            await asyncio.to_thread(skills.cleanup)
+
+
+def _prepare(folders: Folders) -> tempfile.TemporaryDirectory[str]:
+    """Make the thread's folders, and one of links to the enabled skills."""
+    process.make_folders(folders.root)
+    links = tempfile.TemporaryDirectory(prefix="skills-", dir=folders.root)
+    for name, folder in folders.skills.items():
+        Path(links.name, name).symlink_to(folder)
+    return links
