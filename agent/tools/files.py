@@ -1,9 +1,10 @@
 """The tools that read, write and hand over files."""
 
+import asyncio
 import posixpath
 from contextlib import ExitStack
 
-from agent import images
+from agent import documents, images
 from agent.contract import SharedFile
 from agent.folders import absolute
 from agent.tokens import head
@@ -17,10 +18,10 @@ _NOTE_TOKENS = 40
 
 
 def read_text(context: Context, path: str) -> str:
-    data = context.folders.read(path, MAX_TEXT_BYTES)
-    if b"\0" in data:
-        raise ToolError("This is not a UTF-8 text file")
-    return data.decode("utf-8-sig", errors="replace")
+    try:
+        return documents.decode(context.folders.read(path, MAX_TEXT_BYTES))
+    except documents.DocumentError:
+        raise ToolError("This is not a text file") from None
 
 
 def _write_text(context: Context, path: str, text: str) -> str:
@@ -31,16 +32,24 @@ def _write_text(context: Context, path: str, text: str) -> str:
 
 
 @tool(read_only=True)
-def read_file(context: Context, path: str, start_line: int = 1, offset: int = 0) -> Result | str:
-    """Read a text file from start_line on, skipping offset characters, or look at an image."""
+async def read_file(context: Context, path: str, start_line: int = 1, offset: int = 0) -> Result | str:
+    """Read a text, PDF or Office file from start_line on, skipping offset characters, or look at an image."""
     if images.is_image(path) or images.is_video(path):
-        context.folders.open(path, images.MAX_BYTES).close()
+        (await asyncio.to_thread(context.folders.open, path, images.MAX_BYTES)).close()
         return Result(f"This is {'an image' if images.is_image(path) else 'a video'}.", [ShownImage(absolute(path))])
-    text, skipped = read_text(context, path), max(0, start_line - 1)
+    try:
+        text = await documents.to_text(await asyncio.to_thread(context.folders.read, path, documents.MAX_BYTES), path)
+    except documents.DocumentError as error:
+        raise ToolError(str(error)) from None
+    return await asyncio.to_thread(_page, text, start_line, offset, context.output_tokens)
+
+
+def _page(text: str, start_line: int, offset: int, tokens: int) -> str:
+    skipped = max(0, start_line - 1)
     if skipped > (breaks := text.count("\n")):
         raise ToolError(f"The file ends at line {breaks + 1}")
     rest = text.split("\n", skipped)[-1][max(0, offset) :]
-    page = head(rest, context.output_tokens - _NOTE_TOKENS)
+    page = head(rest, tokens - _NOTE_TOKENS)
     if left := len(rest) - len(page):
         return f"{page}\n[{left} more characters; go on with start_line=1, offset={len(text) - left}]"
     return page

@@ -1,0 +1,59 @@
+"""Documents into text. PDF and Office files are read in a process of their own, which a bad one can only use up."""
+
+import asyncio
+import hashlib
+import posixpath
+import sys
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from cachetools import TTLCache
+
+from agent.documents.limits import MAX_BYTES, MAX_CHARACTERS, MEMORY_BYTES, REFUSED, SECONDS, DocumentError
+from agent.documents.plain import decode
+
+__all__ = ["MAX_BYTES", "DocumentError", "decode", "to_text"]
+
+READERS_AT_ONCE = 4
+_SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SUFFIXES = (".pdf", ".docx", ".pptx", ".xlsx", ".xlsm")
+
+_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+_recent: TTLCache[bytes, str] = TTLCache(MAX_CHARACTERS, ttl=600, getsizeof=len)  # so that paging reads a file once
+
+
+async def to_text(data: bytes, name: str) -> str:
+    """The text of a PDF, Word, PowerPoint, Excel or plain file. Raises DocumentError."""
+    if len(data) > MAX_BYTES:
+        raise DocumentError(f"The file has {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
+    if not data.startswith(_SIGNATURES) and posixpath.splitext(name)[1].lower() not in _SUFFIXES:
+        return await asyncio.to_thread(decode, data)
+    key = (await asyncio.to_thread(hashlib.sha256, data)).digest()
+    if (text := _recent.get(key)) is None:
+        async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(READERS_AT_ONCE)):
+            _recent[key] = text = await _read_apart(data)
+    return text
+
+
+async def _read_apart(data: bytes) -> str:
+    reader = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "agent.documents.reader"),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        env={"OMP_NUM_THREADS": "1"},
+    )
+    try:
+        async with asyncio.timeout(SECONDS):
+            output, _ = await reader.communicate(data)
+    except TimeoutError:
+        raise DocumentError(f"Reading the document took more than {SECONDS:g} s; split it, or use bash") from None
+    finally:
+        with suppress(ProcessLookupError):
+            reader.kill()
+        await reader.wait()
+    if reader.returncode == REFUSED:
+        raise DocumentError(output.decode())
+    if reader.returncode:
+        raise DocumentError(f"The reader crashed: the document is damaged, or needs over {MEMORY_BYTES >> 20} MB")
+    return output.decode()

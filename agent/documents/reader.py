@@ -1,0 +1,67 @@
+"""The process that reads one document: its bytes come on standard input, and its text goes to standard output."""
+
+import io
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+
+from agent.documents import formats
+from agent.documents.limits import MAX_CHARACTERS, MAX_UNPACKED_BYTES, MEMORY_BYTES, REFUSED, SECONDS, DocumentError
+
+_OFFICE = {"word": formats.word, "ppt": formats.slides, "xl": formats.workbook}
+
+
+def _lines(data: bytes) -> Iterator[str]:
+    """By what the file is, since names are often wrong."""
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        if "EncryptedPackage".encode("utf-16-le") in data:
+            raise DocumentError(formats.ENCRYPTED)
+        raise DocumentError("This is an old Office format (.doc, .xls, .ppt); save it as .docx, .xlsx or .pptx")
+    if not data.startswith(b"PK"):
+        if b"%PDF-" in data[:1024]:
+            return formats.pdf(io.BytesIO(data))
+        raise DocumentError("The file is damaged or wrongly named: it is neither a PDF nor an Office document")
+    entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if (size := sum(entry.file_size for entry in entries)) > MAX_UNPACKED_BYTES:
+        raise DocumentError(f"The file would expand to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20}")
+    for entry in entries:
+        if read := _OFFICE.get(entry.filename.rpartition("/")[0]):
+            return read(io.BytesIO(data))
+    raise DocumentError("This is a zip archive, but not a Word, PowerPoint or Excel file")
+
+
+def _text(data: bytes) -> str:
+    text = io.StringIO()
+    try:
+        for line in _lines(data):
+            text.write(f"{line}\n")
+            if text.tell() > MAX_CHARACTERS:
+                raise DocumentError(f"The document expands to more than {MAX_CHARACTERS:,} characters; split it")
+    except DocumentError:
+        raise
+    except ImportError:
+        raise DocumentError("Reading Office files needs an extra: pip install 'hubbub[documents]'") from None
+    except MemoryError:
+        raise DocumentError(f"The document expands to more than {MEMORY_BYTES >> 20} MB in memory") from None
+    except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
+        raise DocumentError(f"The document is damaged ({type(error).__name__}: {error!s:.200})") from None
+    return text.getvalue().replace("\0", "")
+
+
+def main() -> int:
+    # The limit on time ends it even if Hubbub has died and cannot.
+    for kind, most in ((resource.RLIMIT_CPU, SECONDS + 5), (resource.RLIMIT_AS, MEMORY_BYTES)):
+        with suppress(ValueError):  # it is lower already
+            resource.setrlimit(kind, (most, most))
+    try:
+        text, status = _text(sys.stdin.buffer.read()), 0
+    except DocumentError as error:
+        text, status = str(error), REFUSED
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
