@@ -3,14 +3,13 @@
 import asyncio
 import hashlib
 import posixpath
-import sys
-from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from cachetools import TTLCache
 
-from agent.documents.limits import MAX_BYTES, MAX_CHARACTERS, MEMORY_BYTES, REFUSED, SECONDS, DocumentError
+from agent.documents.limits import MAX_BYTES, MAX_CHARACTERS, MEMORY_BYTES, SECONDS, DocumentError
 from agent.documents.plain import decode
+from agent.sandbox import apart
 
 __all__ = ["MAX_BYTES", "DocumentError", "decode", "to_text"]
 
@@ -36,24 +35,11 @@ async def to_text(data: bytes, name: str) -> str:
 
 
 async def _read_apart(data: bytes) -> str:
-    reader = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "agent.documents.reader"),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        env={"OMP_NUM_THREADS": "1"},
-    )
     try:
-        async with asyncio.timeout(SECONDS):
-            output, _ = await reader.communicate(data)
+        return await apart.ask("agent.documents.reader", data, SECONDS)
+    except apart.Refused as error:
+        raise DocumentError(str(error)) from None
     except TimeoutError:
-        raise DocumentError(f"Reading the document took more than {SECONDS:g} s; split it, or use bash") from None
-    finally:
-        with suppress(ProcessLookupError):
-            reader.kill()
-        await reader.wait()
-    if reader.returncode == REFUSED:
-        raise DocumentError(output.decode())
-    if reader.returncode:
-        raise DocumentError(f"The reader crashed: the document is damaged, or needs over {MEMORY_BYTES >> 20} MB")
-    return output.decode()
+        raise DocumentError(f"Reading the document took more than {SECONDS:g} s; split it") from None
+    except ChildProcessError:
+        raise DocumentError(f"The document is damaged, or needs over {MEMORY_BYTES >> 20} MB to read") from None

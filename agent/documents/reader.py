@@ -1,14 +1,15 @@
-"""The process that reads one document: its bytes come on standard input, and its text goes to standard output."""
+"""The process that reads one document, within limits on its memory and time."""
 
 import io
+import os
 import resource
-import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 
 from agent.documents import formats
-from agent.documents.limits import MAX_CHARACTERS, MAX_UNPACKED_BYTES, MEMORY_BYTES, REFUSED, SECONDS, DocumentError
+from agent.documents.limits import MAX_CHARACTERS, MAX_UNPACKED_BYTES, MEMORY_BYTES, SECONDS, DocumentError
+from agent.sandbox import apart
 
 _OFFICE = {"word": formats.word, "ppt": formats.slides, "xl": formats.workbook}
 
@@ -50,18 +51,10 @@ def _text(data: bytes) -> str:
     return text.getvalue().replace("\0", "")
 
 
-def main() -> int:
+if __name__ == "__main__":
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # openpyxl imports NumPy, which reserves memory for each core
     # The limit on time ends it even if Hubbub has died and cannot.
     for kind, most in ((resource.RLIMIT_CPU, SECONDS + 5), (resource.RLIMIT_AS, MEMORY_BYTES)):
         with suppress(ValueError):  # it is lower already
             resource.setrlimit(kind, (most, most))
-    try:
-        text, status = _text(sys.stdin.buffer.read()), 0
-    except DocumentError as error:
-        text, status = str(error), REFUSED
-    sys.stdout.buffer.write(text.encode(errors="replace"))
-    return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    apart.answer(_text)

@@ -1,4 +1,4 @@
-"""Makes stored messages ready to be read: their files fetched, their senders named."""
+"""Makes stored messages ready to be read: their files fetched, their voice notes transcribed, their senders named."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,10 +11,12 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
 from agent.contract import Said
 from agent.folders import Folders
+from agent.prompt import quoted
+from agent.speech import transcriber
 from agent.toolset import Resources
 from channels.errors import ChannelError, RetryLater, TooLarge, UnknownOutcome
 from channels.messages import Attachment, Inbound, Quote
-from commands.voice import Voice
+from commands.voice import Voice, later
 from hub import logs, records
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.tasks import Background, back_off
@@ -28,11 +30,14 @@ DOWNLOAD_SECONDS = 300
 DOWNLOAD_ATTEMPTS = 5
 CHANNEL_WAIT_SECONDS = 60
 MOST_OVERHEARD_CHARACTERS = 2000
+SPEECH_IS_OFF = later(
+    "I cannot listen to {name}, because transcription is off. Please type it, or ask an admin to set up speech."
+)
 
 
 class Prepared(NamedTuple):
     said: Said
-    notices: list[str]  # for the sender, about files that could not be fetched
+    notices: list[str]  # for the sender, about files that could not be fetched or transcribed
 
 
 def _said(row: Message, message: Inbound, paths: Sequence[str] = (), missing: Sequence[str] = ()) -> Said:
@@ -61,7 +66,7 @@ def ready(row: Message) -> Said | None:
 
 class Intake:
     def __init__(self, links: Links, files: Files, background: Background, resources: Resources) -> None:
-        self._resources = resources
+        self._transcriber = transcriber.Transcriber(resources)
         self._links, self._files, self._background = links, files, background
         self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
         self._fetching: dict[Path, asyncio.Task[Exception | None]] = {}
@@ -79,7 +84,7 @@ class Intake:
 
     async def prepare(self, row: Message, conversation: Conversation, folder: Path, voice: Voice) -> Prepared:
         message, overheard = await self.named(row, conversation), row.kind == "overheard"
-        paths, missing, notices = [], [], []
+        paths, missing, notices, written = [], [], [], [message.text]
         for attachment, path in self._places(row, message):
             if overheard:
                 missing.append(f"{attachment.name}: not fetched")
@@ -88,6 +93,10 @@ class Intake:
             error = await asyncio.shield(self._fetch(link, attachment, path)) if link else RetryLater("channel is down")
             if not error:
                 paths.append(await asyncio.to_thread(Folders(folder).add_upload, path, attachment.name))
+                if transcriber.is_audio(attachment.name, attachment.mime):
+                    words, notice = await self._listen(attachment, path, voice)
+                    written.append(f"[{quoted(paths[-1])} {'has no transcript' if notice else 'says'}] {words}".strip())
+                    notices += [notice] if notice else []
                 continue
             missing.append(f"{attachment.name}: {logs.reason(error)}")
             if link and isinstance(error, TooLarge):
@@ -98,7 +107,22 @@ class Intake:
             else:
                 text = voice.say("I could not fetch {name}. Please send it again.", name=attachment.name)
             notices.append(text)
+        message = replace(message, text="\n".join(filter(None, written)))
         return Prepared(_said(row, message, paths, missing), notices)
+
+    async def _listen(self, attachment: Attachment, path: Path, voice: Voice) -> tuple[str, str]:
+        """A recording's words, or else a notice for its sender."""
+        name, most = attachment.name, transcriber.MAX_BYTES
+        if (await asyncio.to_thread(path.stat)).st_size > most:
+            return "", voice.say("{name} is over the {limit} MB that I can transcribe.", name=name, limit=most >> 20)
+        try:
+            words = await self._transcriber.transcribe(await asyncio.to_thread(path.read_bytes), name, attachment.mime)
+        except transcriber.Off:
+            return "", voice.say(SPEECH_IS_OFF, name=name)
+        except transcriber.SpeechError as error:
+            log.warning("could not transcribe a recording", reason=logs.reason(error))
+            return "", voice.say("I could not transcribe {name}. Please type it, or send it again.", name=name)
+        return words, "" if words else voice.say("I heard no words in {name}.", name=name)
 
     async def release(self, row: Message) -> None:
         """The thread has the files now."""
