@@ -1,5 +1,0 @@
-from agent.toolset import Toolset
-
-
-class Skills(Toolset):
-    pass

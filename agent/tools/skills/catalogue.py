@@ -1,0 +1,131 @@
+"""Who has which skills, held in memory so that a turn reads no disk."""
+
+import asyncio
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Concatenate
+
+import structlog
+from cachetools import LRUCache
+from sqlalchemy import Connection
+from tenacity import retry, retry_if_exception_type, wait_exponential
+
+from agent.contract import Requester
+from agent.settings import Sections
+from agent.tools.skills.listing import listing
+from agent.toolset import Resources
+from skills.format import SkillError
+from skills.shelf import Shelf, Skill, Stock, trusted
+from storage import skills as stored
+from storage.database import P, T, Unavailable
+
+log = structlog.get_logger()
+VIEWS_KEPT = 256
+
+
+class View:
+    """The skills of one person in one kind of conversation."""
+
+    def __init__(self, known: dict[str, Skill], off: set[str], settings: Sections) -> None:
+        self.known, self.off = known, off
+        self.offered = {name: skill for name, skill in known.items() if _is_offered(skill, settings)}
+        self.usable = {name: skill for name, skill in self.offered.items() if name not in off}
+
+    @cached_property
+    def folders(self) -> dict[str, Path]:
+        return {name: skill.folder for name, skill in self.usable.items()}
+
+    @cached_property
+    def prompt(self) -> str:
+        return listing(list(self.usable.values()))
+
+
+def unmet(skill: Skill, settings: Sections) -> list[str]:
+    """What the skill requires that is not set up."""
+
+    def lacks(need: str) -> bool:
+        if need in ("image", "video"):
+            return getattr(settings.media, need) is None
+        if need == "bash" and settings.sandbox.kind == "none":
+            return True
+        rules = settings.agent.tools
+        return (rules.get(need) or next((rules[each] for each in rules if fnmatchcase(need, each)), "")) == "deny"
+
+    return list(filter(lacks, skill.card.requires))
+
+
+def _is_offered(skill: Skill, settings: Sections) -> bool:
+    return skill.card.name not in settings.skills.disabled and not unmet(skill, settings)
+
+
+class Catalogue:
+    def __init__(self, resources: Resources) -> None:
+        self.shelf, self._db = Shelf(resources.home), resources.db
+        self.stock = Stock({}, {})
+        self.names = self.shelf.likely_names()  # everyone's; messages are admitted while the skills still load
+        self._off: dict[int, set[str]] = {}
+        self._own: dict[int, dict[str, Skill]] = {}  # by person
+        self._shared: dict[int, dict[str, Skill]] = {}  # by workspace
+        self._views: LRUCache[object, View] = LRUCache(VIEWS_KEPT)
+        self._settings: Sections | None = None
+        self._changing = asyncio.Lock()
+        self._ready = asyncio.Event()
+
+    async def view(self, who: Requester, settings: Sections, *, group: bool) -> View:
+        """A person's own skills stay out of groups, where others could ask what they say."""
+        await self._ready.wait()
+        if settings is not self._settings:
+            self._settings = settings
+            self._views.clear()
+        own, off = {} if group else self._own.get(who.person_id, {}), self._off.get(who.person_id, set())
+        key = (who.workspace_id, who.role == "guest", bool(own), who.person_id if own or off else None)
+        if (view := self._views.get(key)) is None:
+            known = {} if who.role == "guest" else self.stock.skills | self._shared.get(who.workspace_id, {}) | own
+            view = self._views[key] = View(known, off, settings)
+        return view
+
+    async def reload(self) -> None:
+        async with self._changing:
+            try:
+                await self._read_choices()
+                self.stock = await asyncio.to_thread(self.shelf.load)
+                self.names = {name for skills in (self.stock.skills, *self._drafted) for name in skills}
+                self._views.clear()
+            finally:
+                self._ready.set()
+        for folder, cause in self.stock.broken.items():
+            log.warning("a skill is left out", folder=folder.name, cause=cause)
+
+    async def change(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Store a person's or an admin's choice. It holds from every turn's next step."""
+        async with self._changing:
+            result = await self._db.write(query, *args, **kwargs)
+            await self._read_choices()
+        return result
+
+    @property
+    def _drafted(self) -> list[dict[str, Skill]]:
+        return [*self._own.values(), *self._shared.values()]
+
+    @retry(retry=retry_if_exception_type(Unavailable), wait=wait_exponential(0.25, 15))
+    async def _read_choices(self) -> None:
+        off, live = await self._db.read(stored.switched_off), await self._db.read(stored.live)
+        self.names.update(version.name for version in live)
+        own: dict[int, dict[str, Skill]] = {}
+        shared: dict[int, dict[str, Skill]] = {}
+        parsed = {skill.folder: skill for skills in self._drafted for skill in skills.values()}
+        for version in live:
+            folder = self.shelf.version(version.digest)
+            try:
+                skill = parsed.get(folder) or await asyncio.to_thread(trusted, folder, "own", version.name)
+            except (SkillError, OSError) as error:
+                log.warning("a skill is left out", version=version.id, cause=str(error))
+                continue
+            if version.for_owner:
+                own.setdefault(version.person_id, {})[version.name] = skill._replace(origin="own")
+            if version.for_workspace:
+                shared.setdefault(version.workspace_id, {})[version.name] = skill._replace(origin="workspace")
+        self._off, self._own, self._shared = off, own, shared
+        self._views.clear()

@@ -1,0 +1,117 @@
+"""SKILL.md, as https://agentskills.io/specification has it and as people really save it."""
+
+import json
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from skills.allowed import Allowed, read_allowed
+
+MAIN = "SKILL.md"
+MAX_BYTES = 1 << 20
+MAX_FRONT_MATTER = 16_000
+MAX_NAME = 64
+MAX_DESCRIPTION = 1024
+_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+
+class SkillError(Exception):
+    """A skill cannot be used or installed. The message names the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What the front matter says."""
+
+    name: str
+    description: str
+    allowed: Allowed | None  # None sets no limit
+    requires: tuple[str, ...]
+
+
+def spelled(name: str) -> str:
+    """A name in its one spelling. Telegram's menu, for one, has underscores for hyphens."""
+    return re.sub(r"[\s_]+", "-", unicodedata.normalize("NFKC", name).strip().lower())
+
+
+def decode(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if len(data) > MAX_BYTES:
+        raise SkillError(f"{MAIN} is over {MAX_BYTES >> 20} MB: move the details to other files")
+    match = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    if match is None or "\0" in (text := str(match)):
+        raise SkillError(f"{MAIN} is not text: save it as UTF-8")
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def split(text: str) -> tuple[str, str]:
+    """The front matter, on the lines that it has in the file, and the body."""
+    if not (opening := _OPENING.match(text)):
+        raise SkillError(f"{MAIN} must begin with front matter: a name and a description between two lines of ---")
+    if not (closing := _CLOSING.search(text, opening.end())):
+        raise SkillError(f"the front matter of {MAIN} has no closing line of ---")
+    if closing.start() > MAX_FRONT_MATTER:
+        raise SkillError(f"the front matter of {MAIN} is over {MAX_FRONT_MATTER:,} characters")
+    return "\n" * opening[0].count("\n") + text[opening.end() : closing.start()], text[closing.end() :].strip()
+
+
+def parse(text: str, folder_name: str) -> Card:
+    fields = {re.sub("[-_]", "", str(key).lower()): value for key, value in _fields(split(text)[0]).items()}
+    name, description = fields.get("name") or folder_name, fields.get("description")
+    if not isinstance(name, str) or len(name := spelled(name)) > MAX_NAME or not _NAME.fullmatch(name):
+        raise SkillError(f"the name in {MAIN} must be 1 to {MAX_NAME} letters and digits, with single hyphens between")
+    if not isinstance(description, str) or not (description := _one_line(description)):
+        raise SkillError(f"{MAIN} needs a description, as text")
+    tools = fields.get("allowedtools", "")
+    if not isinstance(tools, str | list) or not all(isinstance(each, str) for each in tools):
+        raise SkillError(f"allowed-tools in {MAIN} must be tool names, in a line or a list")
+    # Other agents keep other things under `requires`, such as a mapping of programs.
+    requires = metadata.get("requires") if isinstance(metadata := fields.get("metadata"), dict) else None
+    return Card(
+        name,
+        description[:MAX_DESCRIPTION],
+        None if tools == "" else read_allowed(tools if isinstance(tools, str) else " ".join(tools)),
+        tuple(requires.split()) if isinstance(requires, str) else (),
+    )
+
+
+def _one_line(text: str) -> str:
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
+def _load(text: str) -> Any:
+    try:
+        return YAML(typ="base").load(text)  # every value is text, so `name: 2048` is a name
+    except MarkedYAMLError as error:
+        raise SkillError(f"line {error.problem_mark.line + 1} of {MAIN} is not valid YAML: {error.problem}") from None
+    except (YAMLError, ValueError, TypeError, RecursionError):
+        raise SkillError(f"the front matter of {MAIN} is not valid YAML") from None
+
+
+def _fields(front: str) -> dict[Any, Any]:
+    try:
+        fields = _load(front)
+    except SkillError:
+        fields = _load(_FIELD.sub(_as_meant, front))
+    if not isinstance(fields, dict):
+        raise SkillError(f"the front matter of {MAIN} must be lines of `key: value`, with a name and a description")
+    return fields
+
+
+def _as_meant(field: re.Match[str]) -> str:
+    """Quote a value that is prose rather than YAML, such as `Use when: asked`."""
+    try:
+        _load(field[0])
+    except SkillError:
+        if re.search(r"\n\s+allowed.?tools:", field[0], re.IGNORECASE):  # a limit must not vanish into prose
+            return field[0]
+        return f"{field[1]}: {json.dumps(field[2], ensure_ascii=False)}" + "\n" * field[2].count("\n")
+    return field[0]
