@@ -41,13 +41,17 @@ def spelled(name: str) -> str:
     return re.sub(r"[\s_]+", "-", unicodedata.normalize("NFKC", name).strip().lower())
 
 
-def decode(data: bytes) -> str:
+def text_of(data: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
+    match = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    return None if match is None or "\0" in str(match) else str(match)
+
+
+def decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise SkillError(f"{MAIN} is over {MAX_BYTES >> 20} MB: move the details to other files")
-    match = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
-    if match is None or "\0" in (text := str(match)):
+    if (text := text_of(data)) is None:
         raise SkillError(f"{MAIN} is not text: save it as UTF-8")
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 

@@ -24,7 +24,12 @@ class Finding(NamedTuple):
         where = f"{self.path}:{self.line}" if self.line else self.path
         text = f"{'critical' if self.critical else 'warning'}: {where}: {self.problem}"
         text += f": {self.excerpt[:EXCERPT]}" * bool(self.excerpt)
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        return visible(" ".join(text.split()))
+
+
+def visible(text: str) -> str:
+    """With nothing that could hide from a reader or drive a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t\u3000" else ascii(c)[1:-1] for c in text)
 
 
 class Rule(NamedTuple):
@@ -43,8 +48,6 @@ _DECODER = r"(?:base(?:64|32) {1,9}(?:-\w{0,3}d\w{0,3}|--decode)|xxd {1,9}(?:-p 
 _EVALUATE = r"(?:\beval|sh -c|\bsource|\bbash|\bsh) {1,9}[\"']?(?:\$\(|<\(|`)"
 _FETCH = r"\b(?:curl|wget|iwr|irm)\b"
 _SECRET_FILE = r"(?:\.ssh/id_\w{1,20}\b(?!\.pub)|\.aws/credentials|\.hubbub/(?:\.env|config)|/proc/\w{1,9}/environ)"
-    r"(?:\.ssh/id_\w{1,20}\b(?!\.pub)|\.aws/credentials|\.hubbub/(?:\.env|config)|/etc/shadow|/proc/\w{1,9}/environ)"
-)
 _ENVIRONMENT = r"(?:os\.environ|process\.env)(?! ?[.\[\w])"
 
 RULES = (
