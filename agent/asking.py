@@ -1,22 +1,26 @@
 """Gets one step's reply out of a turn's models, whatever they object to."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import structlog
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from agent import images, prompt
+from agent import compaction, images, prompt
+from agent.budgets import OverBudget
 from agent.contract import Turn, Usage
 from agent.folders import Folders
 from agent.history import History
-from agent.messages import add_extras, to_messages
+from agent.messages import add_extras, to_messages, tokens_in
 from agent.models import Model, ModelError
 from agent.models.reply import Reply
 from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox, describe
 from agent.transcript import Row
 from agent.window import Window, fit
+from storage.database import Unavailable
 
 MAX_IMAGES = 10
 IMAGE_TOKENS = 1600
@@ -29,7 +33,8 @@ log = structlog.get_logger()
 class Asker:
     """Lives for one turn, and remembers for that long which models failed and what the present one cannot take."""
 
-    def __init__(self, turn: Turn, chain: Sequence[Model]) -> None:
+    def __init__(self, turn: Turn, chain: Sequence[Model], think: str) -> None:
+        self._think = think
         self._turn, self._tools, self._instructions = turn, Toolbox((), {}), ""
         self._folders = Folders(turn.folder)
         self._first, *self._fallbacks = chain
@@ -45,6 +50,7 @@ class Asker:
     def _use(self, model: Model) -> None:
         self.model, self._sees = model, model.settings.supports_vision
         self._watches = model.settings.supports_video
+        self._ceiling = sys.maxsize  # lowered when the provider finds a request too long
         self._measure()
 
     def _measure(self) -> None:
@@ -75,37 +81,72 @@ class Asker:
         raise ModelError("empty", "The model answered with nothing")
 
     async def _ask_what_fits(self, history: History, notes: Sequence[str]) -> tuple[Reply, Usage]:
-        earlier, rows = history.split(self._turn.id)
         while True:
+            await self._compact(history)
+            earlier, rows = history.split(self._turn.id)
             pictures, unseen = await self._pictures(rows)
             videos = sum(map(images.is_video, pictures))
             reserved = IMAGE_TOKENS * (len(pictures) - videos) + min(VIDEO_TOKENS * videos, self.budget // 2)
-            window = fit(earlier, rows, self.budget - reserved)
+            window = fit(earlier, rows, self._room(history) - reserved)
             # The estimate is high, so in a close case the provider decides.
             if window.tokens > 1.5 * self.model.settings.context_window:
                 raise ModelError("too_long", f"The request has about {window.tokens} tokens")
             try:
-                messages = self._messages(window, pictures, [*unseen, *notes])
-                reply = await self.model.ask(messages, self._tools, self._turn.show)
+                messages = self._messages(history.summary, window, pictures, [*unseen, *notes])
+                estimated = self._fixed_tokens + reserved + window.tokens + estimate(history.summary)
+                reply = await self._request(messages, estimated)
                 break
             except ModelError as error:
                 smaller = window.tokens * 2 // 3
                 if error.ending == "too_long" and fit(earlier, rows, smaller).tokens < window.tokens:
-                    self.budget = smaller + reserved
+                    self._ceiling = smaller + reserved
+                elif error.ending == "refused" and self._think != "auto":  # not every model takes an effort
+                    self._think = "auto"
                 elif error.ending in ("refused", "too_long") and videos:
                     self._watches = False
                 elif error.ending in ("refused", "too_long") and pictures:
                     self._sees = False
                 else:
                     raise
-        # Only now, so that neither a request that fails nor a small fallback costs the thread its history.
-        if (dropped := len(earlier) - len(window.earlier)) and self.model is self._first:
-            await self._turn.move_window(history.exchanges[dropped].rows[0].id)
-            del history.exchanges[:dropped]
-        return reply, self._usage(reply, self._fixed_tokens + reserved + window.tokens)
+        if reply.usage and not pictures and estimated > self.budget // 4:  # small requests say little
+            history.scale = min(2, max(0.5, reply.usage["input_tokens"] / estimated))
+        return reply, await self.model.usage(reply, estimated)
 
-    def _messages(self, window: Window, pictures: dict[str, str], notes: Sequence[str]) -> list[BaseMessage]:
-        messages: list[BaseMessage] = [SystemMessage(self._system)]
+    def _room(self, history: History) -> int:
+        """For the transcript, in estimated tokens."""
+        whole = int(self.model.input_tokens / history.scale) - self._fixed_tokens - estimate(history.summary)
+        return min(whole, self._ceiling)
+
+    async def _compact(self, history: History) -> None:
+        """If it fails nothing is stored, and this request alone leaves out what does not fit."""
+        earlier, rows = history.split(self._turn.id)
+        room, own = self._room(history), sum(map(tokens_in, rows))
+        # Neither a small fallback nor one huge message may cost the thread its detail.
+        if self.model is not self._first or own > room or not (count := compaction.due(history, earlier, room - own)):
+            return
+        try:
+            most = min(self.model.input_tokens, self._ceiling + self._fixed_tokens)
+            await self._turn.summarise(await compaction.compact(history, count, self.model, self._turn.meter, most))
+            history.add(await self._turn.read(history.last_id))
+        except (ModelError, OverBudget) as error:
+            log.warning("the thread could not be summarised", cause=str(error))
+            history.compact_from = len(earlier) + max(1, len(earlier) // 10)
+
+    async def _request(self, messages: Sequence[BaseMessage], estimated: int) -> Reply:
+        await self._turn.meter.check()
+        try:
+            return await self.model.ask(messages, self._tools, self._turn.show, self._think)
+        except asyncio.CancelledError:  # a stopped request is billed all the same
+            with suppress(Unavailable):
+                await self._turn.meter.charge(await self.model.usage(None, estimated))
+            raise
+
+    def _messages(
+        self, summary: str, window: Window, pictures: dict[str, str], notes: Sequence[str]
+    ) -> list[BaseMessage]:
+        messages: list[BaseMessage] = [
+            SystemMessage(f"{self._system}\n\n{prompt.SUMMARY.format(summary=summary)}" if summary else self._system)
+        ]
         for exchange in window.earlier:
             messages += exchange.messages(self.model.origin)
         messages += to_messages(window.rows, self.model.origin)
@@ -146,10 +187,3 @@ class Asker:
             except OSError as error:
                 self._loaded[row, path] = error
         return self._loaded[row, path]
-
-    def _usage(self, reply: Reply, estimated_input: int) -> Usage:
-        name = self.model.settings.name
-        if not (usage := reply.usage):
-            return Usage(name, estimated_input, estimate(f"{reply.text}{reply.calls or ''}{reply.native or ''}"))
-        cached = usage.get("input_token_details", {}).get("cache_read") or 0
-        return Usage(name, usage["input_tokens"], usage["output_tokens"], cached)

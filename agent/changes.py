@@ -1,8 +1,10 @@
 """Which of a thread's files a turn changed, and which of its outputs the chat has not had yet."""
 
+import os
 import posixpath
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from agent.contract import SharedFile
 from agent.folders import MOUNT, Folders, Item
@@ -11,6 +13,7 @@ from agent.transcript import Row
 
 MAX_WATCHED = 2000  # files in each area; past that, changes go unrecorded
 MAX_RECORDED = 200
+OUTPUTS = f"{MOUNT}/outputs/"
 
 
 def snapshot(folders: Folders) -> set[Item]:
@@ -37,25 +40,23 @@ def changed_in(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(path for row in rows for path in row.body.get("changed", ())))
 
 
-def unsent(rows: Sequence[Row]) -> list[str]:
-    """Outputs that changed after they were last presented."""
-    paths: dict[str, None] = {}
-    for row in rows:
-        paths |= {path: None for path in row.body.get("changed", ()) if path.startswith(f"{MOUNT}/outputs/")}
-        for path in row.body.get("marks", {}).get("presented", ()):
-            paths.pop(path, None)
-    return list(paths)
+def version(file: SharedFile) -> str:
+    status = os.fstat(file.content.fileno())
+    return f"{status.st_ino}:{status.st_ctime_ns}:{status.st_size}"
 
 
-def open_all(folders: Folders, paths: Sequence[str]) -> list[SharedFile]:
-    """Blocks. What is gone, empty or not a regular file is left out."""
-    files: list[SharedFile] = []
-    for path in paths:
-        with suppress(OSError):
-            content = folders.open(path, MAX_SHARED_BYTES)
-            if content.seek(0, 2) and len(files) < MAX_SHARED_FILES:
-                content.seek(0)
-                files.append(SharedFile(posixpath.basename(path), content))
+def unsent(folders: Folders, rows: Sequence[Row]) -> tuple[list[SharedFile], list[str]]:
+    """Blocks. The new outputs that were not presented as they now are, and the names of those past the limits."""
+    sent = {each for row in rows for each in row.body.get("sent", ())}
+    files, left_out = list[SharedFile](), []
+    for path in (path for path in changed_in(rows) if path.startswith(OUTPUTS)):
+        with suppress(OSError), ExitStack() as opened:  # it is gone, or no regular file
+            file = SharedFile(posixpath.basename(path), opened.enter_context(folders.open(path, sys.maxsize)))
+            if version(file) in sent or not (size := os.fstat(file.content.fileno()).st_size):
+                continue
+            if size > MAX_SHARED_BYTES or len(files) >= MAX_SHARED_FILES:
+                left_out.append(file.name)
             else:
-                content.close()
-    return files
+                files.append(file)
+                opened.pop_all()
+    return files, left_out

@@ -1,9 +1,15 @@
 """What the agent needs from whoever runs a turn, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Protocol
+
+from storage.conversations import Conversation
+from storage.people import Person
+
+if TYPE_CHECKING:
+    from agent.budgets import Meter
 
 
 class Entry(NamedTuple):
@@ -44,6 +50,15 @@ class Requester(NamedTuple):
     role: str
     workspace_id: int
     conversation_id: int
+    account_id: int
+    chat: str
+    audience: Literal["person", "group", "workspace"]  # who will read the answer; "workspace" is any of its people
+
+    @classmethod
+    def of(cls, here: Conversation, person: Person) -> "Requester":
+        account = here.account
+        audience: Literal["person", "group"] = "group" if here.group else "person"
+        return cls(person.id, person.role, account.workspace_id, here.id, account.id, here.chat, audience)
 
 
 class Ask(NamedTuple):
@@ -61,6 +76,12 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cost: float = 0
+    currency: str = ""  # empty if the price is unknown
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 class SharedFile(NamedTuple):
@@ -78,6 +99,7 @@ Ending = Literal[
     "refused",  # the provider refuses this request, which later turns leave out
     "too_long",  # the request alone overfills the context
     "empty",
+    "over_budget",  # the detail is the limit's name
     "step_limit",
     "looping",
     "set_aside",  # these two are the hub's own
@@ -95,6 +117,7 @@ class Outcome:
     usage: Usage | None = None
     detail: str = ""  # the cause, for the log
     files: Sequence[SharedFile] = ()  # sent ahead of the text
+    left_out: Sequence[str] = ()  # the names of outputs past the limits
     changed: Sequence[str] = ()
     ask: Ask | None = None
 
@@ -112,14 +135,21 @@ class Turn(Protocol):
         """The root of the thread's files. It need not exist yet."""
 
     @property
-    def model(self) -> str:
-        """The name chosen for this conversation; empty or unknown means the default."""
+    def choices(self) -> Mapping[str, str]:
+        """What was chosen for this conversation: agent, model, think, mode and the like."""
+
+    @property
+    def goal(self) -> str: ...
+
+    @property
+    def meter(self) -> "Meter": ...
 
     @property
     def group(self) -> bool: ...
 
     @property
-    def requester(self) -> Requester: ...
+    def requester(self) -> Requester:
+        """Its role is read again whenever something is recorded."""
 
     @property
     def can_ask(self) -> bool:
@@ -131,8 +161,8 @@ class Turn(Protocol):
     async def read(self, after: int) -> Sequence[Stored]:
         """The transcript past that id, from the start of the window on."""
 
-    async def move_window(self, first_id: int) -> None:
-        """Leave what comes before that row out of every later `read`. It stays stored."""
+    async def summarise(self, summary: Entry) -> None:
+        """Append a summary, and leave the rows that it stands for out of every later `read`."""
 
     async def take_messages(self) -> None:
         """Append the requester's unread messages. Call it before each model step, once all calls have results."""

@@ -1,6 +1,7 @@
 """The agent: a model and its tools in a loop, over the transcript."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, TypedDict, cast
 
 from langgraph.graph import START, StateGraph
@@ -34,10 +35,10 @@ async def _tools(state: State) -> Command[Literal["model"]]:
 
 
 class Agent:
-    def __init__(self, toolsets: Sequence[Toolset]) -> None:
+    def __init__(self, home: Path, toolsets: Sequence[Toolset]) -> None:
         graph = StateGraph(State).add_node("model", _model).add_node("tools", _tools).add_edge(START, "model")
         self._graph = graph.compile()  # no checkpointer: the transcript is the only state
-        self.toolsets = toolsets
+        self._home, self.toolsets = home, toolsets
         self._histories = Histories()
 
     def understands(self, command: str) -> bool:
@@ -45,15 +46,17 @@ class Agent:
 
     async def run(self, turn: Turn, models: Models, settings: Sections) -> Outcome:
         """A model's or a tool's failure is an outcome. Only cancellation and the turn's own errors are raised."""
-        if not (chain := models.chain(turn.model)):
+        if not models.names:
             await turn.take_messages()
             return Outcome("no_model")
         history = self._histories.of(turn)
-        run = Run(turn, history, chain, self.toolsets, settings, self._delegate)
+        run = Run(turn, history, models, self.toolsets, settings, self._home, self._delegate)
         try:
             return await run.finish(await run.resume() or await self._loop(run))
         finally:
             self._histories.keep(turn, history)
+            for toolset in self.toolsets:
+                toolset.finished(turn)
 
     async def _loop(self, run: Run) -> Outcome:
         limit = 2 * run.settings.agent.max_steps + 2
@@ -67,7 +70,7 @@ class Agent:
         async with parent.subagents:
             turn = await parent.turn.branch()
             await turn.record([note_entry(task, marks_in(parent.rows))])
-            run = Run(turn, History(), parent.chain, self.toolsets, parent.settings, None)
+            run = Run(turn, History(), parent.models, self.toolsets, parent.settings, self._home, None)
             outcome = await self._loop(run)
             await turn.record(outcome.entries, usage=outcome.usage)
         failed = outcome.ending != "answered"

@@ -64,12 +64,25 @@ class History:
     def __init__(self) -> None:
         self.exchanges: list[Exchange] = []
         self.last_id = 0
+        self.summary = ""
+        self.scale = 1.0  # the provider's count of tokens, over our estimate
+        self.compact_from = 0  # the number of turns at which a failed summary is tried again
+        self.revision: object = None  # of what the toolsets put into its rows
+
+    def revise(self, revision: object) -> None:
+        """Start again if the rows would now read differently, as when a fact is forgotten."""
+        if revision != self.revision:
+            self.exchanges, self.last_id, self.revision = [], 0, revision
 
     def add(self, rows: Sequence[Stored]) -> None:
         for row in rows:
             if row.id <= self.last_id:
                 continue
             self.last_id = row.id
+            if row.role == "summary":
+                self.summary, self.compact_from = row.body["text"], 0
+                self.exchanges = [each for each in self.exchanges if each.rows[-1].id > row.body["through"]]
+                continue
             if row.role == "void":
                 void = {row.turn_id, *row.body.get("also", ())}
                 self.exchanges = [exchange for exchange in self.exchanges if exchange.turn_id not in void]

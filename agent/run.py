@@ -9,11 +9,13 @@ from pathlib import Path
 
 from agent import changes, progress, prompt
 from agent.asking import Asker
+from agent.budgets import OverBudget
 from agent.contract import Ask, Ending, Entry, Outcome, SharedFile, Turn
 from agent.folders import Folders
 from agent.history import History
-from agent.models import Model, ModelError
+from agent.models import ModelError, Models
 from agent.models.reply import Reply
+from agent.profile import Profile
 from agent.settings import Sections
 from agent.tools.base import Approval, Context, Question, Result, ShownImage
 from agent.tools.toolbox import Toolbox, toolbox
@@ -33,17 +35,20 @@ class Run:
         self,
         turn: Turn,
         history: History,
-        chain: Sequence[Model],
+        models: Models,
         toolsets: Sequence[Toolset],
         settings: Sections,
+        home: Path,
         delegate: Callable[["Run", str], Awaitable[Result]] | None,
     ) -> None:
         """A sub-agent has no `delegate`."""
-        self.turn, self.chain, self.settings = turn, chain, settings
+        self.turn, self.models, self.settings, self._home = turn, models, settings, home
+        self._role = turn.requester.role
+        self._profile = Profile.of(home, settings, turn.choices, self._role)
         self.rows: list[Row] = []  # this turn's, with those written since the last read
         self.subagents = asyncio.Semaphore(settings.agent.max_subagents)
         self._history, self._toolsets, self._delegate = history, toolsets, delegate
-        self._asker = Asker(turn, chain)
+        self._asker = Asker(turn, models.chain(self._profile.model), self._profile.think)
         self._tools = Toolbox((), {})
         self._folders = Folders(turn.folder)
 
@@ -67,6 +72,8 @@ class Run:
         notes = [prompt.REPEATING] if progress.repeats(self.rows) >= WARN_AT_REPEATS else []
         try:
             reply, usage = await self._asker.ask(self._history, notes)
+        except OverBudget as limit:
+            return Outcome("over_budget", progress.account(self.rows), detail=str(limit))
         except ModelError as error:
             entries = [void_entry(self._suspects(error))] if error.ending in ("refused", "too_long") else []
             return Outcome(error.ending, entries=entries, detail=str(error))
@@ -84,6 +91,8 @@ class Run:
             if changed:
                 entries[-1].body["changed"] = changed
             files = [effect for result in results for effect in result.effects if isinstance(effect, SharedFile)]
+            if files:
+                entries[-1].body["sent"] = [changes.version(file) for file in files]
             if ask := self._ask(calls, results, entries):
                 self.rows += entries
                 return Outcome("waiting", entries=entries, files=files, ask=ask)
@@ -99,16 +108,23 @@ class Run:
         """Add what the turn changed, and the outputs that the model did not present itself."""
         if not self._delegate or not (changed := changes.changed_in(self.rows)):
             return outcome
-        unsent = changes.unsent(self.rows)
-        files = await asyncio.to_thread(changes.open_all, self._folders, unsent) if unsent else []
-        return replace(outcome, changed=changed, files=[*outcome.files, *files])
+        if not any(path.startswith(changes.OUTPUTS) for path in changed):
+            return replace(outcome, changed=changed)
+        files, left_out = await asyncio.to_thread(changes.unsent, self._folders, self.rows)
+        return replace(outcome, changed=changed, files=[*outcome.files, *files], left_out=left_out)
 
     @property
     def _scope(self) -> Scope:
-        return Scope(self.turn, self.settings, self.rows, self._history.split(self.turn.id)[0], not self._delegate)
+        return Scope(
+            self.turn, self.settings, self._profile, self.rows, self._history.split(self.turn.id)[0], not self._delegate
+        )
 
     async def _read(self) -> None:
-        self._history.add(await self.turn.read(self._history.last_id))
+        self._history.revise([await toolset.revision(self.turn) for toolset in self._toolsets])
+        rows = await self.turn.read(self._history.last_id)
+        for toolset in self._toolsets if rows else ():
+            rows = await toolset.resolve(self.turn, rows)
+        self._history.add(rows)
         self.rows = list(self._history.split(self.turn.id)[1])
 
     async def _record(self, entries: Sequence[Entry], files: Sequence[SharedFile] = ()) -> None:
@@ -125,7 +141,7 @@ class Run:
     async def _equip(self) -> None:
         scope = self._scope
         offers = [await toolset.offer(scope) for toolset in self._toolsets]
-        limits = [offer.only for offer in offers if offer.only]
+        limits = [self._profile.allows_tool, *(offer.only for offer in offers if offer.only)]
         tools = tuple(tool for offer in offers for tool in offer.tools if all(only(tool.name) for only in limits))
         self._tools = toolbox(tools, tuple(self.settings.agent.tools.items()))
         skills: dict[str, Path] = {}
@@ -133,7 +149,9 @@ class Run:
             skills.update(offer.skills)
         self._folders = Folders(self.turn.folder, skills)
         role = [] if self._delegate else [prompt.SUBAGENT]
-        parts = [*role, *(offer.prompt for offer in offers), self.settings.agent.instructions.strip()]
+        goal = prompt.GOAL.format(goal=self.turn.goal) if self.turn.goal and self._delegate else ""
+        parts = [*role, self.settings.agent.instructions.strip(), self._profile.prompt]
+        parts += [*(offer.prompt for offer in offers), goal]
         self._asker.equip(self._tools, self._folders, "\n\n".join(filter(None, parts)))
 
     def _approved(self) -> list[Call]:
@@ -149,6 +167,10 @@ class Run:
             assert self._delegate
             return await self._delegate(self, task)
 
+        if self.turn.requester.role != self._role:  # rights are checked again when a tool runs
+            self._role = self.turn.requester.role
+            self._profile = Profile.of(self._home, self.settings, self.turn.choices, self._role)
+            await self._equip()
         self.turn.working([call["name"] for call in calls])
         room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
         context = Context(self._folders, room, self._scope, delegate)

@@ -1,11 +1,14 @@
 """The agent's sections of config.yaml."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from tzlocal import get_localzone_name
 
 from agent.mcp.settings import McpSettings
 from agent.media.settings import MediaSettings
+from agent.memory.settings import MemorySettings
 from agent.sandbox.settings import SandboxSettings
 from agent.speech.settings import SpeechSettings
 from agent.web.settings import WebSettings
@@ -13,6 +16,27 @@ from skills.settings import SkillSettings
 
 CHAT_OPENAI = "langchain_openai:ChatOpenAI"
 Policy = Literal["allow", "ask", "deny"]
+DEFAULT_AGENT = "default"
+Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3}$", to_upper=True)]
+Tokens = Annotated[int, Field(ge=0)] | None
+Money = Annotated[  # a bare number is dollars
+    dict[Currency, Annotated[float, Field(ge=0)]],
+    BeforeValidator(lambda given: given if isinstance(given, dict) else {} if given is None else {"USD": given}),
+]
+Patterns = tuple[str, ...] | None  # None allows everything
+
+
+class _Block(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Price(_Block):
+    """For a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(default=None, ge=0)
+    currency: Currency = "USD"
 
 
 class ModelSettings(BaseModel):
@@ -27,28 +51,91 @@ class ModelSettings(BaseModel):
     supports_video: bool = False  # as a `video_url` part
     supports_tools: bool = True
     starts_thinking: bool = False  # the chat template opens <think> itself
+    price: Price | None = None
+    when_thinking_enabled: dict[str, Any] | None = None  # request keys, in place of reasoning_effort
+    when_thinking_disabled: dict[str, Any] | None = None
     fallbacks: list[str] = []
     timeout: float = Field(default=180, gt=0)  # seconds of silence, before or within an answer
     max_retries: int = Field(default=2, ge=0, le=10)
 
 
-class AgentSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class AgentSettings(_Block):
+    default: str = DEFAULT_AGENT
     max_steps: int = Field(default=50, ge=1)
     max_subagents: int = Field(default=3, ge=1)  # at once, in one turn
     instructions: str = ""
-    tools: dict[str, Policy] = {}  # by name or pattern
+    tools: dict[str, Policy] = Field(default_factory=dict)  # by name or pattern
 
 
-class Sections(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class NamedAgent(_Block):
+    model: str = ""
+    tools: Patterns = None
+    skills: Patterns = None
+    own_memory: bool = False
 
-    models: list[ModelSettings] = []
+
+class Rights(_Block):
+    commands: Patterns = None
+    tools: Patterns = None
+    skills: Patterns = None
+    models: Patterns = None
+
+
+class GuestRights(Rights):
+    commands: Patterns = ("start", "help", "new", "stop", "status", "language", "usage", "approve", "deny", "answer")
+    tools: Patterns = ("ls", "glob", "grep", "*_file", "*_files", "str_replace", "web_search", "ask_clarification")
+    skills: Patterns = ()
+    models: Patterns = ()
+
+
+class Roles(_Block):
+    member: Rights = Rights()
+    guest: GuestRights = GuestRights()
+
+    def of(self, role: str) -> Rights:
+        return {"admin": _EVERYTHING, "member": self.member}.get(role, self.guest)
+
+
+_EVERYTHING = Rights()
+
+
+class Budgets(_Block):
+    """`null` lifts a limit."""
+
+    turn_tokens: Tokens = 3_000_000
+    user_daily_tokens: Tokens = 20_000_000
+    chat_daily_tokens: Tokens = 50_000_000
+    workspace_daily_tokens: Tokens = 250_000_000
+    installation_daily_tokens: Tokens = 1_000_000_000
+    turn_cost: Money = Field(default={"USD": 10})
+    user_daily_cost: Money = Field(default={"USD": 50})
+    chat_daily_cost: Money = Field(default={"USD": 100})
+    workspace_daily_cost: Money = Field(default={"USD": 500})
+    installation_daily_cost: Money = Field(default={"USD": 1000})
+
+    def limits(self, whose: str) -> tuple[int | None, dict[str, float]]:
+        prefix = whose if whose == "turn" else f"{whose}_daily"
+        return getattr(self, f"{prefix}_tokens"), getattr(self, f"{prefix}_cost")
+
+
+class Sections(_Block):
+    timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo(get_localzone_name() or "UTC"))
+    models: list[ModelSettings] = Field(default_factory=list)
     agent: AgentSettings = AgentSettings()
+    agents: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], NamedAgent] = Field(default_factory=dict)
+    roles: Roles = Roles()
+    budgets: Budgets = Budgets()
+    memory: MemorySettings = MemorySettings()
     sandbox: SandboxSettings = SandboxSettings()
     web: WebSettings = WebSettings()
     speech: SpeechSettings = SpeechSettings()
     media: MediaSettings = MediaSettings()
     skills: SkillSettings = SkillSettings()
     mcp: McpSettings = McpSettings()
+
+    @model_validator(mode="after")
+    def _models_exist(self) -> Self:
+        for name, agent in self.agents.items():
+            if agent.model and agent.model not in [model.name for model in self.models]:
+                raise ValueError(f"agents.{name}.model: no model is named {agent.model!r}")
+        return self

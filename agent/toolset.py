@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import aiohttp
 
-from agent.contract import Entry, Turn
+from agent.contract import Entry, Stored, Turn
+from agent.profile import Profile
 from agent.settings import Sections
 from agent.transcript import UNTRUSTED, Row, marks_in
 from storage.database import Database
@@ -33,6 +34,7 @@ class Scope:
 
     turn: Turn
     settings: Sections
+    profile: Profile
     rows: Sequence[Row]  # this turn's
     earlier: Sequence["Exchange"]  # the turns before it that the model still sees
     subagent: bool
@@ -81,6 +83,20 @@ class Toolset:
     async def brief(self, scope: Scope) -> Iterable[Entry]:
         """Notes to put after the messages that were just taken: see `note_entry`."""
         return ()
+
+    async def revision(self, turn: Turn) -> object:
+        """A value that changes whenever `resolve` would give another result for old rows of this thread."""
+        return None
+
+    async def resolve(self, turn: Turn, rows: Sequence[Stored]) -> Sequence[Stored]:
+        """Fill in what rows hold only by reference, as they are read."""
+        return rows
+
+    def finished(self, turn: Turn) -> None:
+        """The agent's part of a turn is over, however it ended."""
+
+    def thread_ended(self, thread_id: int) -> None:
+        """Someone began a new thread in its place."""
 
     def understands(self, command: str) -> bool:
         """Whether `/command` is for the agent. It then comes in the user row as `command`."""

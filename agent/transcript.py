@@ -2,7 +2,8 @@
 
 user       the fields of `Said` that are set; or a `note`, which Hubbub wrote
 assistant  text, calls, and `native`: what only the model that wrote it (`origin`) may be sent again
-tool       the id of its call, text, failed, images (paths, never bytes), changed (paths), waits
+tool       the id of its call, text, failed, images (paths, never bytes), changed (paths), sent (files), waits
+summary    text, which stands for every row `through` that id
 void       leaves its turn, and those in `also`, out of later requests
 
 A user or tool row may have `marks`: lists of strings by name, which toolsets keep their state in.

@@ -24,9 +24,8 @@ def fit(earlier: Sequence[Exchange], rows: Sequence[Row], budget: int) -> Window
     past = sum(exchange.tokens for exchange in earlier)
     if own + past <= budget:
         return Window(earlier, rows, own + past)
-    # Freeing half of the room makes jumps rare, and between them providers can cache the prefix.
     start = 0
-    while start < len(earlier) - 1 and past > (budget - own) // 2:
+    while start < len(earlier) - 1 and past > budget - own:
         past -= earlier[start].tokens
         start += 1
     kept = earlier[start:]

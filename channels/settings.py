@@ -29,6 +29,8 @@ class ChannelSettings(BaseModel):
     platform: str  # defaults to the block's key in config.yaml
     enabled: bool = True
     workspace: str = ""
+    agent: str = ""  # the defaults for this channel
+    model: str = ""
     allowed_users: UserIds = ()
     allowed_bots: UserIds = ()
     rate_limit: bool = True

@@ -59,8 +59,8 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
 
     def settle(db: Connection) -> str | None:
         row = inbox.get(db, ctx.inbox_id)
-        # What was asked only after this command arrived, its sender cannot have seen.
-        seen = [ask for ask in asks.open_in(db, ctx.conversation.id) if ask.created_at < row.received_at]
+        # What left only after this command arrived, its sender cannot have seen.
+        seen = [ask for ask in asks.open_in(db, ctx.conversation.id) if ask.shown_at and ask.shown_at < row.received_at]
         meant = [ask for ask in seen if bool(ask.body["calls"]) != (state == "answered")]
         meant = [ask for ask in meant if str(ask.id) == number.lstrip("#") or not number]
         if not meant:

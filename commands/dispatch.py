@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from commands import admin, asking, connect, general, mcp, skills  # noqa: F401 - importing them declares their commands
+from commands import admin, asking, choosing, connect, general, goal, limits, mcp, memory, schedules, skills, teams  # noqa: F401 - importing them declares their commands
 from commands.registry import COMMANDS, Context, Invocation, Reply
 
 
@@ -16,6 +16,8 @@ async def run(ctx: Context, invocation: Invocation) -> Reply | None:
         return Reply(text, failed=True)
     if command.admin and ctx.person.role != "admin":
         return Reply(say("Only an admin can use {p}{name}.", name=command.name), failed=True)
+    if not command.open_to(ctx.person.role, ctx.settings):
+        return Reply(say("Your role may not use {p}{name}.", name=command.name), failed=True)
     if invocation.text and not (command.arguments or command.ignores_text):
         return Reply(say("Nothing was done: send {p}{name} by itself.", name=command.name), failed=True)
     reply = await command.run(ctx, invocation.text)

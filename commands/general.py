@@ -19,12 +19,16 @@ NO_MODEL = later(
 async def new(ctx: Context, text: str) -> str:
     """Start a fresh thread"""
 
-    def begin(db: Connection) -> None:
+    def begin(db: Connection) -> int | None:
+        ended = conversations.current_thread(db, ctx.conversation.id)
         conversations.new_thread(db, ctx.conversation.id)
         asks.void(db, ctx.conversation.id)
         inbox.forget_overheard(db, ctx.conversation.id, before=ctx.inbox_id)
+        return ended
 
-    await ctx.db.write(begin)
+    if ended := await ctx.db.write(begin):
+        for toolset in ctx.hub.toolsets:
+            toolset.thread_ended(ended)
     return ctx.voice.say("Started a new thread.")
 
 
@@ -36,6 +40,8 @@ async def stop(ctx: Context, text: str) -> str | None:
         return None
     if stopped.waiting:
         return ctx.voice.say("Stopped. Waiting messages dropped: {count}.", count=stopped.waiting)
+    if stopped.paused:
+        return stopped.paused
     if stopped.voided:
         return ctx.voice.say("Cancelled what was waiting for an answer.")
     if stopped.refused:
@@ -48,41 +54,30 @@ async def status(ctx: Context, text: str) -> str:
     """Show what is happening here"""
     say, here = ctx.voice.say, ctx.conversation.id
     running, waiting = await ctx.db.read(turns.running, here), await ctx.db.read(inbox.count_waiting, here)
-    totals = await ctx.db.read(turns.totals, await ctx.db.read(conversations.current_thread, here))
+    thread, profile = await ctx.db.read(conversations.current_thread, here), await ctx.profile()
+    totals, used = await ctx.db.read(turns.totals, thread), await ctx.db.read(turns.context_tokens, thread)
+    window = next((model.context_window for model in ctx.settings.models if model.name == profile.model), 0)
     lines = [
         say("Working on an answer.") if running else say("Idle."),
         say("Waiting messages: {count}", count=waiting),
-        say("Model: {name}", name=name) if (name := _current_model(ctx)) else say(NO_MODEL),
+        say("Model: {name}", name=profile.model) if window else say(NO_MODEL),
+        say("Agent: {name}, mode {mode}, thinking {think}", name=profile.name, mode=profile.mode, think=profile.think),
         say("This thread: {turns} turns, {input_tokens} tokens in, {output_tokens} out", **totals._asdict()),
     ]
+    if window and used:
+        lines.append(
+            say(
+                "Context: {used} of {window} tokens ({share})",
+                used=f"{used:,}",
+                window=f"{window:,}",
+                share=f"{used / window:.0%}",
+            )
+        )
+    if title := await ctx.db.read(conversations.title, thread):
+        lines.append(say("Title: {title}", title=title))
     if ctx.person.role == "admin" and not ctx.conversation.group:
         lines += ["", *await service_status(ctx)]
     return "\n".join(lines)
-
-
-@command("models")
-async def models(ctx: Context, text: str) -> Reply:
-    """List the models"""
-    if not (names := ctx.hub.model_names()):
-        return Reply(ctx.voice.say(NO_MODEL))
-    current = _current_model(ctx)
-    lines = [f"{number}. {literal(name)}{' ✓' * (name == current)}" for number, name in enumerate(names, 1)]
-    hint = ctx.voice.say("Switch with {p}model and a name or number.")
-    return Reply("\n".join([*lines, "", hint]), [(name, f"/model {name}") for name in names if name != current])
-
-
-@command("model", later("[name]"), waits=bool)
-async def model(ctx: Context, text: str) -> str | Reply:
-    """Show or choose this conversation's model"""
-    if not (names := ctx.hub.model_names()):
-        return ctx.voice.say(NO_MODEL)
-    if not text:
-        return ctx.voice.say("Model: {name}", name=_current_model(ctx))
-    choices = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}
-    if not (name := text if text in names else choices.get(text.lower())):
-        return Reply(ctx.voice.say("There is no model {name}. {p}models lists them.", name=text[:80]), failed=True)
-    await ctx.db.write(conversations.set_model, ctx.conversation.id, name)
-    return ctx.voice.say("This conversation now uses {name}.", name=name)
 
 
 @command("language", "[en|zh|auto]")
@@ -104,14 +99,9 @@ async def language(ctx: Context, text: str) -> str | Reply:
 async def help_(ctx: Context, text: str) -> str:
     """List the commands"""
     say = ctx.voice.say
-    usable = [each for each in COMMANDS.values() if each.listed and (ctx.person.role == "admin" or not each.admin)]
+    usable = [each for each in COMMANDS.values() if each.listed and each.open_to(ctx.person.role, ctx.settings)]
     lines = [say("Write to me, or use a command:"), ""]
     for each in sorted(usable, key=lambda each: each.admin):
         arguments = f" {literal(say(each.arguments))}" if each.arguments else ""
         lines.append(f"- {ctx.voice.prefix}{each.name}{arguments}: {say(each.summary)}")
-    return "\n".join(lines if ctx.hub.model_names() else [*lines, "", say(NO_MODEL)])
-
-
-def _current_model(ctx: Context) -> str:
-    names = ctx.hub.model_names()
-    return ctx.conversation.model if ctx.conversation.model in names else next(iter(names), "")
+    return "\n".join(lines if ctx.settings.models else [*lines, "", say(NO_MODEL)])

@@ -8,8 +8,12 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
-from agent.toolset import Toolset
+from agent.profile import Profile, permits
+from agent.settings import Sections
+from agent.toolset import Resources, Toolset
 from commands.voice import Voice
+from storage import choices
+from storage.accounts import Account
 from storage.conversations import Conversation
 from storage.database import Database
 from storage.people import Person
@@ -27,9 +31,16 @@ class ChannelStatus(NamedTuple):
 class Controls(Protocol):
     """What commands need from the service."""
 
+    @property
+    def resources(self) -> Resources: ...
+
+    @property
+    def toolsets(self) -> Sequence[Toolset]: ...
+
     def toolset(self, kind: type[T]) -> T: ...
 
-    def model_names(self) -> Sequence[str]: ...
+    def defaults(self, account: Account) -> dict[str, str]:
+        """The choices that its channel's settings make."""
 
     def channel_statuses(self) -> Sequence[ChannelStatus]: ...
 
@@ -49,6 +60,7 @@ class Stopped(NamedTuple):
     turn: bool  # its own notice is queued
     waiting: int
     voided: int  # approvals and questions
+    paused: str  # what to say of a goal that it paused
     refused: bool  # someone else's turn is running
 
 
@@ -62,6 +74,20 @@ class Context:
     voice: Voice
     inbox_id: int
     owner: bool  # at the server's own terminal
+
+    @property
+    def private(self) -> bool:
+        """Whether the reply is seen by this person alone."""
+        return not self.conversation.group
+
+    @property
+    def settings(self) -> Sections:
+        return self.hub.resources.settings()
+
+    async def profile(self) -> Profile:
+        chosen = await self.db.read(choices.in_force, self.conversation, self.person.id)
+        chosen = self.hub.defaults(self.conversation.account) | chosen
+        return Profile.of(self.hub.resources.home, self.settings, chosen, self.person.role)
 
     @property
     def scope(self) -> int | None:
@@ -87,6 +113,10 @@ class Command:
     admin: bool
     listed: bool
     ignores_text: bool
+    personal: bool  # in a group, its reply is for the sender alone where the platform can do that
+
+    def open_to(self, role: str, settings: Sections) -> bool:
+        return (role == "admin" or not self.admin) and permits(settings.roles.of(role).commands, self.name)
 
     @property
     def summary(self) -> str:
@@ -105,6 +135,7 @@ def command(
     admin: bool = False,
     listed: bool = True,
     ignores_text: bool = False,
+    personal: bool = False,
 ) -> Callable[[Handler], Handler]:
     """Declare a command, with its docstring as help. After a crash it may run again, so that must be harmless.
 
@@ -112,7 +143,7 @@ def command(
     """
 
     def register(run: Handler) -> Handler:
-        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text)
+        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text, personal)
         return run
 
     return register

@@ -124,9 +124,9 @@ class Admission:
         if kind == "claim":
             person, allowed = people.pair(db, account, sender.id, sender.name, "admin"), True
             pairings.close(db, account.id, sender.id)
-        elif kind in ("message", "command") and not person:
+        elif kind in ("message", "command", "stop") and not person:
             person = people.add(db, account, sender.id, sender.name)
-        if kind not in ("message", "command", "overheard"):  # no turn will read it, so it is not kept
+        if kind not in ("message", "command", "stop", "overheard"):  # no turn will read it, so it is not kept
             message = replace(message, text="", quote=None, attachments=())
 
         conversation = conversations.enter(
@@ -190,7 +190,7 @@ class Admission:
         if not allowed and not (invoked and self._brings_link_code(db, message, invoked)):
             return "stranger", True
         if invoked and not skill:
-            return "command", not (command and command.waits(invoked.text))
+            return "stop" if invoked.name == "stop" else "command", not (command and command.waits(invoked.text))
         if message.unsupported and not (message.text or message.attachments):
             return "unsupported", True
         return "message", False

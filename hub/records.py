@@ -14,6 +14,7 @@ from storage.conversations import Conversation
 from storage.inbox import Message
 
 Ending = Literal["", "answer", "notice"]
+ADDRESSING = ("id", "chat", "topic", "group", "sender", "sent_at", "route")  # what a reply needs of a message
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,7 +74,7 @@ class Recipient:
         ending: Ending = "",
         buttons: Sequence[tuple[str, str]] = (),
         file: tuple[str, int] = ("", 0),
-    ) -> None:
+    ) -> int:
         """Add to the outbox in the caller's transaction. Wake the courier once that has committed."""
         fitting = tuple(Button(label[:40], command) for label, command in buttons if len(command.encode()) <= 64)
         letter = Outgoing(
@@ -87,4 +88,4 @@ class Recipient:
             reply_to=self.reply_to,
             route=self.route,
         )
-        outbox.add(db, self.conversation, self.inbox_id, _OUTGOING.dump_python(letter, exclude_defaults=True))
+        return outbox.add(db, self.conversation, self.inbox_id, _OUTGOING.dump_python(letter, exclude_defaults=True))

@@ -21,6 +21,7 @@ from hub.config.live import Config
 from hub.config.schema import adapter
 from hub.delivery.courier import Courier
 from hub.home import Home, StartError
+from hub.hub_toolset import HubToolset
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
 from hub.tasks import Background
@@ -93,11 +94,14 @@ class Service:
         files.prepare(await self.db.read(inbox.unread_ids))
         self._background = Background()
         resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
-        self._agent = Agent([kind(resources) for kind in TOOLSETS])
+        self._agent = Agent(home.root, [kind(resources) for kind in TOOLSETS])
         self._intake = Intake(self.links, files, self._background, resources)
         self._courier = Courier(self.db, self.links, files)
-        shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background)
+        shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background, resources)
         self._queue = Queue(shop, self.config, self._agent)
+        for toolset in self._agent.toolsets:
+            if isinstance(toolset, HubToolset):
+                toolset.attach(shop, self._queue, self.config)
         stack.push_async_callback(self._background.close)
         stack.push_async_callback(self._courier.lanes.close)
         stack.push_async_callback(self._queue.close)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
 
-from storage import accounts
+from storage import accounts, scopes
 from storage.accounts import Account
 from storage.people import Known
 from storage.tables.core import accounts as account_rows
@@ -18,7 +18,6 @@ class Conversation(NamedTuple):
     topic: str
     group: bool
     user_id: str  # the one person's, if it is no group
-    model: str
     account: Account
 
 
@@ -28,11 +27,7 @@ class StaleEpoch(Exception):
 
 _C = conversations.c
 _THIS = _C.id == bindparam("conversation")
-_GET = (
-    select(_C.id, _C.chat, _C.topic, _C.audience, _C.user_id, _C.model, *accounts.COLUMNS)
-    .join(account_rows)
-    .where(_THIS)
-)
+_GET = select(_C.id, _C.chat, _C.topic, _C.audience, _C.user_id, *accounts.COLUMNS).join(account_rows).where(_THIS)
 _FIND = select(_C.id, _C.addressed_at).where(*(_C[key] == bindparam(key) for key in ("account_id", "chat", "topic")))
 _ADD = insert(conversations).returning(_C.id)
 _CHANGE = update(conversations).where(_THIS)
@@ -41,12 +36,13 @@ _EPOCH = select(_C.epoch).where(_THIS).with_for_update()
 _THREAD = select(func.max(threads.c.id)).where(
     threads.c.conversation_id == bindparam("conversation"), threads.c.parent_turn_id.is_(None)
 )
+_NAME = update(threads).where(threads.c.id == bindparam("thread"), threads.c.title == "")
 _ADD_THREAD = insert(threads).returning(threads.c.id)
 
 
 def get(db: Connection, conversation_id: int) -> Conversation:
     row = db.execute(_GET, {"conversation": conversation_id}).one()
-    return Conversation(row[0], row.chat, row.topic, row.audience == "group", row.user_id, row.model, Account(*row[6:]))
+    return Conversation(row[0], row.chat, row.topic, row.audience == "group", row.user_id, Account(*row[5:]))
 
 
 def enter(
@@ -83,11 +79,21 @@ def move_chat(db: Connection, account_id: int, old: str, new: str) -> None:
     twin = conversations.alias()
     taken = exists().where(twin.c.account_id == account_id, twin.c.chat == new, twin.c.topic == _C.topic)
     db.execute(update(conversations).filter_by(account_id=account_id, chat=old).where(~taken).values(chat=new))
+    before, after = scopes.chat(account_id, old), scopes.chat(account_id, new)
+    for column in scopes.COLUMNS:
+        if not db.scalar(select(exists().where(column == after))):
+            db.execute(update(column.table).where(column == before).values({column: after}))
     db.execute(update(outbox).filter_by(account_id=account_id, chat=old, finished_at=None).values(chat=new))
 
 
-def set_model(db: Connection, conversation_id: int, model: str) -> None:
-    db.execute(_CHANGE, {"conversation": conversation_id, "model": model})
+def name_thread(db: Connection, thread_id: int, text: str) -> None:
+    """A thread's title is the start of its first message."""
+    words = " ".join(text[:400].split())
+    db.execute(_NAME, {"thread": thread_id, "title": words if len(words) <= 60 else f"{words[:59]}…"})
+
+
+def title(db: Connection, thread_id: int | None) -> str:
+    return db.scalar(select(threads.c.title).where(threads.c.id == thread_id)) or ""
 
 
 def next_epoch(db: Connection, conversation_id: int) -> int:

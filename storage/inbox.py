@@ -10,7 +10,9 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 
 from storage.tables.core import inbox
 
-Kind = Literal["message", "command", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"]
+Kind = Literal[
+    "message", "command", "stop", "goal", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"
+]
 MOST_AT_ONCE = 100
 MOST_OVERHEARD = 50
 
@@ -37,6 +39,7 @@ _ADD = insert(inbox).returning(_C.id)
 _IN_STATE = _ALL.where(*(_C[key] == bindparam(key) for key in ("state", "conversation_id", "express")))
 _OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE + MOST_OVERHEARD)
 _FIRST = _IN_STATE.order_by(_C.id).limit(1)
+_STOP = _IN_STATE.where(_C.kind == "stop").limit(1)
 _CHANGE = update(inbox).where(_C.id == bindparam("row"))
 _CLOSE = _CHANGE.where(_C.state == "waiting", _C.kind != "message")
 
@@ -97,6 +100,9 @@ def next_express(db: Connection, conversation_id: int) -> Message | None:
 def head(db: Connection, conversation_id: int) -> list[Message]:
     """What goes next: one command, or one person's messages up to the first that is anything else."""
     waiting = in_state(db, conversation_id, "waiting")[:MOST_AT_ONCE]
+    if waiting and db.execute(_STOP, {"state": "waiting", "conversation_id": conversation_id, "express": True}).first():
+        return []  # until it has acted, or it would miss what came before it and catch what came after
+    waiting = [row for row in waiting if row.kind != "goal"] or waiting  # people go first
     run = takewhile(lambda row: row.kind == "message" and row.person_id == waiting[0].person_id, waiting)
     return list(run) or waiting[:1]
 
@@ -124,6 +130,12 @@ def close(db: Connection, row_id: int, state: str = "done") -> bool:
 def stop_waiting(db: Connection, conversation_id: int, person_id: int, before: int) -> int:
     mine = update(inbox).filter_by(state="waiting", conversation_id=conversation_id, person_id=person_id)
     return db.execute(mine.where(_C.kind == "message", _C.id < before).values(state="stopped")).rowcount
+
+
+def stop_goal_checks(db: Connection, conversation_id: int) -> None:
+    db.execute(
+        update(inbox).filter_by(state="waiting", conversation_id=conversation_id, kind="goal").values(state="stopped")
+    )
 
 
 def count_waiting(db: Connection, conversation_id: int) -> int:

@@ -78,7 +78,17 @@ def unsent_chats(db: Connection, account_id: int) -> list[str]:
 def claim(db: Connection, row_id: int, parts: int, parts_sent: int, *, maybe_doubled: bool) -> None:
     """Note that the next part is leaving. Found in this state later, its outcome is unknown."""
     doubt = {"maybe_doubled": True} if maybe_doubled else {}
-    db.execute(_CHANGE, {"row": row_id, "state": "sending", "parts": parts, "parts_sent": parts_sent, **doubt})
+    db.execute(
+        _CHANGE,
+        {
+            "row": row_id,
+            "state": "sending",
+            "parts": parts,
+            "parts_sent": parts_sent,
+            "claimed_at": time.time(),
+            **doubt,
+        },
+    )
 
 
 def part_sent(db: Connection, row_id: int, parts_sent: int, message_id: str, *, last: bool) -> None:

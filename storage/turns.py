@@ -60,8 +60,9 @@ def set_attempts(db: Connection, turn_id: int, attempts: int) -> None:
     db.execute(_CHANGE, {"turn": turn_id, "attempts": attempts})
 
 
-def spend(db: Connection, turn_id: int, model: str, read: int, written: int, cached: int) -> None:
-    db.execute(_SPEND, {"turn": turn_id, "model": model, "read": read, "written": written, "cached": cached})
+def spend(db: Connection, turn_id: int, read: int, written: int, cached: int, latest: dict[str, Any]) -> None:
+    """Add to the turn's sums, and set the `latest` model, context_tokens or costs."""
+    db.execute(_SPEND, {"turn": turn_id, "read": read, "written": written, "cached": cached, **latest})
 
 
 def finish(db: Connection, turn_id: int, ending: str, error: str = "", changed: Sequence[str] = ()) -> None:
@@ -78,6 +79,19 @@ def totals(db: Connection, thread_id: int | None) -> Totals:
     return Totals(*(int(value or 0) for value in db.execute(select(*sums).where(_C.thread_id == thread_id)).one()))
 
 
+def _last(db: Connection, thread_id: int | None, column: str) -> Any:
+    query = select(_C[column]).where(_C.thread_id == thread_id, _C.model != "")
+    return db.scalar(query.order_by(_C.id.desc()).limit(1))
+
+
+def last_model(db: Connection, thread_id: int | None) -> str:
+    return _last(db, thread_id, "model") or ""
+
+
+def context_tokens(db: Connection, thread_id: int | None) -> int:
+    return _last(db, thread_id, "context_tokens") or 0
+
+
 def append(db: Connection, turn: Turn, entries: Iterable[tuple[str, dict[str, Any]]]) -> None:
     if rows := [{"thread_id": turn.thread_id, "turn_id": turn.id, "role": r, "body": body} for r, body in entries]:
         db.execute(_APPEND, rows)
@@ -89,9 +103,14 @@ def entries(db: Connection, thread_id: int, after: int) -> list[Row[*tuple[Any, 
     return list(db.execute(_ENTRIES, {"thread": thread_id, "after": max(after, start - 1)}))
 
 
-def move_window(db: Connection, thread_id: int, first_id: int) -> None:
-    db.execute(
-        update(threads)
-        .where(threads.c.id == thread_id, threads.c.window_start < first_id)
-        .values(window_start=first_id)
-    )
+def last_entries(db: Connection, thread_id: int, most: int) -> list[Row[*tuple[Any, ...]]]:
+    newest = _ENTRIES.order_by(None).order_by(transcript.c.id.desc()).limit(most)
+    return list(db.execute(newest, {"thread": thread_id, "after": 0}))[::-1]
+
+
+def add_summary(db: Connection, thread_id: int, turn_id: int, body: dict[str, Any]) -> None:
+    """Append a summary, and leave the rows `through` which it reaches out of later reads. They stay stored."""
+    db.execute(_APPEND, {"thread_id": thread_id, "turn_id": turn_id, "role": "summary", "body": body})
+    behind = (threads.c.id == thread_id, threads.c.window_start <= body["through"])
+    db.execute(update(threads).where(*behind).values(window_start=body["through"] + 1))
+    db.execute(_CHANGE, {"turn": turn_id, "context_tokens": 0})

@@ -22,6 +22,13 @@ def clean_environment(monkeypatch):
 
 
 @pytest.fixture
+def short_waits(monkeypatch):
+    """Between attempts at a model."""
+    monkeypatch.setattr("agent.models.model.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("agent.consult.PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
 async def running():
     """`await running(Simulator())` starts it, and stops it after the test."""
     servers = []

@@ -120,7 +120,8 @@ class InProcess(Installation):
         self.task = asyncio.create_task(self.service.run(started.set))
         await until(lambda: started.is_set() or self.task.done())
         if self.task.done():
-            self.task.result()
+            task, self.task = self.task, None
+            task.result()
 
     async def stop(self, drain=0):
         if self.task:

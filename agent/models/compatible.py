@@ -126,6 +126,7 @@ class CompatibleChat(BaseChatModel):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         options = self.options
+        kwargs |= kwargs.pop("extra_body", {})
         body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
         for last_try in (False, True):
             async with self.http.post(

@@ -16,12 +16,15 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
+from agent.contract import Usage
 from agent.models import thinking
 from agent.models.compatible import CompatibleChat
 from agent.models.errors import ModelError, from_exception
 from agent.models.loading import derives_from
+from agent.models.prices import Prices
 from agent.models.reply import Reply, finish_reason, native_in, parse_calls, usage_in
 from agent.settings import ModelSettings
+from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox
 
 FIRST_WAIT = 1.0
@@ -57,7 +60,7 @@ def _secrets(fields: dict[str, Any]) -> list[str]:
 class Model:
     def __init__(self, settings: ModelSettings, chat: BaseChatModel) -> None:
         self.settings = settings
-        self._chat = chat
+        self._chat, self._prices = chat, Prices(settings)
         self._bound: WeakKeyDictionary[Toolbox, Runnable[LanguageModelInput, AIMessage]] = WeakKeyDictionary()
         self._opens_thinking = settings.starts_thinking
         self._secrets = _secrets(vars(chat.options if isinstance(chat, CompatibleChat) else chat))
@@ -76,7 +79,9 @@ class Model:
         longest_reply = keys.get("max_tokens") or keys.get("max_completion_tokens") or min(window // 4, 16_000)
         self.input_tokens = window - min(int(longest_reply), window // 2)
 
-    async def ask(self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None]) -> Reply:
+    async def ask(
+        self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None], think: str = "auto"
+    ) -> Reply:
         """Raises ModelError once retries are used up or pointless."""
         retrying = AsyncRetrying(
             retry=retry_if_exception(_is_passing),
@@ -85,15 +90,34 @@ class Model:
             before_sleep=self._log_retry,
             reraise=True,
         )
-        return await retrying(self._ask_once, messages, tools, show)
+        return await retrying(self.ask_once, messages, tools, show, think)
+
+    async def usage(self, reply: Reply | None, estimated_input: int) -> Usage:
+        """The provider's count, or else an estimate, with its price. With no reply, the request was cut off."""
+        name = self.settings.name
+        if reply and (counted := reply.usage):
+            cached = min(counted.get("input_token_details", {}).get("cache_read") or 0, counted["input_tokens"])
+            return await self._prices.priced(Usage(name, counted["input_tokens"], counted["output_tokens"], cached))
+        written = f"{reply.text}{reply.calls or ''}{reply.native or ''}" if reply else ""
+        return await self._prices.priced(Usage(name, estimated_input, estimate(written)))
+
+    def _thinking_keys(self, think: str) -> dict[str, Any]:
+        given = self.settings.when_thinking_disabled if think == "off" else self.settings.when_thinking_enabled
+        if think == "auto" or given is not None:
+            return {} if think == "auto" else dict(given or {})
+        if derives_from(type(self._chat), "ChatAnthropic") and think == "off":
+            return {"thinking": {"type": "disabled"}}
+        if derives_from(type(self._chat), "ChatAnthropic", "BaseChatOpenAI", "CompatibleChat"):
+            return {"reasoning_effort": "none" if think == "off" else think}
+        return {}
 
     async def stream(
-        self, messages: Sequence[BaseMessage], tools: Toolbox | None, patience: float
+        self, messages: Sequence[BaseMessage], tools: Toolbox | None, patience: float, think: str = "auto"
     ) -> AsyncGenerator[AIMessage, None]:
         """One request. Whatever goes wrong in it becomes a ModelError that holds no secret."""
         deadline = time.monotonic() + LONGEST_ANSWER
         try:
-            chunks = self._with(tools).astream(messages, **self._request_keys)
+            chunks = self._with(tools).astream(messages, **self._request_keys, **self._thinking_keys(think))
             async with aclosing(cast(AsyncGenerator[AIMessage, None], chunks)):
                 while True:
                     async with asyncio.timeout(min(patience, deadline - time.monotonic())):
@@ -115,13 +139,17 @@ class Model:
             self._bound[tools] = self._chat.bind_tools(tools.schemas)
         return self._bound[tools]
 
-    async def _ask_once(
-        self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None]
+    async def ask_once(
+        self,
+        messages: Sequence[BaseMessage],
+        tools: Toolbox | None,
+        show: Callable[[str], object] = str,
+        think: str = "auto",
     ) -> Reply:
         chunks: list[AIMessage] = []
         raw, shown, shown_at = "", "", 0.0
         opened = self._opens_thinking
-        async with aclosing(self.stream(messages, tools, self.settings.timeout)) as stream:
+        async with aclosing(self.stream(messages, tools, self.settings.timeout, think)) as stream:
             async for chunk in stream:
                 chunks.append(chunk)
                 raw += chunk.content if isinstance(chunk.content, str) else chunk.text

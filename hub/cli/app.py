@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hub.cli import skills
+from hub.cli import memory, schedule, skills
 from hub.cli.errors import explained
 from hub.home import Home
 
@@ -16,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can print local variables, and so keys
 )
 app.add_typer(skills.app, name="skills")
+app.add_typer(memory.app, name="memory")
+app.add_typer(schedule.app, name="schedule")
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 
 

@@ -7,13 +7,15 @@ import aiohttp
 import structlog
 
 from agent.models import Models
+from agent.profile import agent_names
 from hub import logs
 from hub.config.reading import read_document, read_env, read_settings
 from hub.config.schema import Settings
 from hub.home import Home, StartError
+from storage.accounts import Account
 
 log = structlog.get_logger()
-ACCESS = {"allowed_users", "allowed_bots"}
+LIVE_KEYS = ("allowed_users", "allowed_bots", "agent", "model")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -25,7 +27,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _needing_restart(settings: Settings) -> object:
-    channels = {name: dict(channel) | dict.fromkeys(ACCESS) for name, channel in settings.channels.items()}
+    channels = {name: dict(channel) | dict.fromkeys(LIVE_KEYS) for name, channel in settings.channels.items()}
     return channels, settings.server, settings.database, settings.queue, settings.logging
 
 
@@ -55,6 +57,11 @@ class Config:
         self._refresh()
         return self._models
 
+    def defaults(self, account: Account) -> dict[str, str]:
+        """A channel's own choices, which people's choices override."""
+        channel = self.settings.channels.get(account.name)
+        return {"agent": channel.agent, "channel_model": channel.model} if channel else {}
+
     def _read(self) -> Settings:
         saved, document = read_env(self._home), read_document(self._home)
         if self._had_keys and not document:  # an editor is halfway through saving
@@ -73,6 +80,16 @@ class Config:
 
     def _build(self, settings: Settings) -> Models:
         assert self._http
+        agents, models = agent_names(self._home.root, settings), [model.name for model in settings.models]
+        named = [("agent.default", settings.agent.default, agents)]
+        for name, channel in settings.channels.items():
+            named += [
+                (f"channels.{name}.agent", channel.agent, agents),
+                (f"channels.{name}.model", channel.model, models),
+            ]
+        for key, value, known in named:
+            if value and value not in known:
+                raise StartError(f"{self._home.config}: {key}: there is no {value!r}; use one of {', '.join(known)}")
         try:
             return Models(settings.models, self._http)
         except ValueError as error:

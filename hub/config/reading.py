@@ -21,7 +21,7 @@ MOST_BYTES = 1 << 20
 MOST_VALUES = 100_000  # YAML aliases can multiply a small file
 VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 OPENAI = {"use": "langchain_openai:ChatOpenAI", "model": "gpt-5", "api_key": "$OPENAI_API_KEY"}
-ANTHROPIC = {"use": "langchain_anthropic:ChatAnthropic", "model": "claude-sonnet-4-5", "api_key": "$ANTHROPIC_API_KEY"}
+ANTHROPIC = {"use": "langchain_anthropic:ChatAnthropic", "model": "claude-sonnet-5", "api_key": "$ANTHROPIC_API_KEY"}
 Where = tuple[str | int, ...]
 
 

@@ -9,6 +9,8 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 from agent.settings import Sections
 from channels.contract import Channel
 from channels.settings import ChannelSettings
+from hub.schedules.settings import ScheduleSettings
+from hub.teams.settings import TeamSettings
 
 
 def platforms() -> list[str]:
@@ -64,6 +66,8 @@ class Settings(Sections):
     server: Server = Server()
     database: DatabaseSettings = DatabaseSettings()
     queue: QueueSettings = QueueSettings()
+    schedules: ScheduleSettings = ScheduleSettings()
+    teams: TeamSettings = TeamSettings()
     logging: Logging = Logging()
 
     @field_validator("channels", mode="before")

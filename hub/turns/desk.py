@@ -13,8 +13,9 @@ from commands.voice import Voice, language_of
 from hub import records
 from hub.config.live import Config
 from hub.records import Recipient
+from hub.turns.goals import PAUSED
 from hub.turns.turn import NOTICES, Workshop
-from storage import accounts, asks, conversations, inbox, pairings, people, turns
+from storage import accounts, asks, conversations, goals, inbox, pairings, people, turns
 from storage.conversations import Conversation
 from storage.database import Unavailable
 from storage.inbox import Message
@@ -29,15 +30,20 @@ class Desk:
     def __init__(
         self, shop: Workshop, config: Config, toolsets: Sequence[Toolset], interrupt: Callable[[int], None]
     ) -> None:
-        self._toolsets = toolsets
+        self.toolsets, self.resources = toolsets, shop.resources
         self._shop, self._db, self._config, self._interrupt = shop, shop.db, config, interrupt
 
     async def handle(self, row: Message) -> None:
         structlog.contextvars.bind_contextvars(trace=row.trace)
         conversation = await self._db.read(conversations.get, row.conversation_id)
-        message = await self._shop.intake.named(row, conversation)
+        message = records.inbound(row) if row.kind == "stop" else await self._shop.intake.named(row, conversation)
         person = await self._db.read(people.get, row.person_id) if row.person_id else None
-        locales = (person.language if person else "", message.sender.locale, self._config.settings.language)
+        locales = (
+            person.language if person else "",
+            message.sender.locale,
+            person.locale if person else "",
+            self._config.settings.language,
+        )
         to = Recipient.answering(message, conversation, row.id, *locales)
         if row.kind == "stranger" and not message.sender.anonymous:
             told = await self._db.write(self._offer_pairing, row, message, to)
@@ -120,10 +126,10 @@ class Desk:
         return Recipient(conversations.get(db, conversation_id), language_of(*locales, self._config.settings.language))
 
     def toolset(self, kind: type[T]) -> T:
-        return next(each for each in self._toolsets if isinstance(each, kind))
+        return next(each for each in self.toolsets if isinstance(each, kind))
 
-    def model_names(self) -> Sequence[str]:
-        return self._config.models.names
+    def defaults(self, account: accounts.Account) -> dict[str, str]:
+        return self._config.defaults(account)
 
     def channel_statuses(self) -> Sequence[ChannelStatus]:
         links = self._shop.links
@@ -154,11 +160,18 @@ class Desk:
             conversations.epoch(db, here)  # takes the row's lock
             waiting = inbox.stop_waiting(db, here, ctx.person.id, before=ctx.inbox_id)
             voided = asks.void(db, here, None if ctx.person.role == "admin" else ctx.person.id)
+            goal = goals.active(db, conversations.current_thread(db, here))
+            if goal and (goal.person_id == ctx.person.id or ctx.person.role == "admin"):
+                goals.save(db, goal._replace(state="paused"))
+                inbox.stop_goal_checks(db, here)
+                paused = ctx.voice.say(PAUSED)
+            else:
+                paused = ""
             turn = turns.running(db, here)
             if not turn or turn.inbox_id > ctx.inbox_id:
-                return Stopped(False, waiting, voided, refused=False)
+                return Stopped(False, waiting, voided, paused, refused=False)
             if turn.person_id != ctx.person.id and ctx.person.role != "admin":
-                return Stopped(False, waiting, voided, refused=True)
+                return Stopped(False, waiting, voided, paused, refused=True)
             conversations.next_epoch(db, here)
             turns.finish(db, turn.id, "stopped")
             inbox.mark(db, inbox.in_state(db, here, "taken"), "stopped")
@@ -166,11 +179,11 @@ class Desk:
             to = Recipient.answering(opener, ctx.conversation, turn.inbox_id, ctx.voice.language)
             say = ctx.voice.say
             text = say("Stopped. Waiting messages dropped: {count}.", count=waiting) if waiting else say("Stopped.")
-            to.queue(db, text, "notice")
-            return Stopped(True, waiting, voided, refused=False)
+            to.queue(db, f"{text} {paused}".strip(), "notice")
+            return Stopped(True, waiting, voided, paused, refused=False)
 
         stopped = await self._db.write(close)
-        if stopped.turn:
+        if stopped.turn or (stopped.paused and not stopped.refused):
             self._interrupt(here)
             self._shop.courier.wake(ctx.conversation)
         return stopped

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine
+from typing import Any
 
 import structlog
 from sqlalchemy import Connection
@@ -12,6 +14,7 @@ from agent.transcript import void_entry
 from hub import logs
 from hub.config.live import Config
 from hub.tasks import Lanes
+from hub.turns import goals
 from hub.turns.desk import Desk
 from hub.turns.gate import Gate
 from hub.turns.turn import Turn, Workshop, claim
@@ -61,26 +64,26 @@ class Queue:
     async def _express_step(self, conversation_id: int) -> bool:
         if row := await self._db.read(inbox.next_express, conversation_id):
             await self._desk.handle(row)
+            if row.kind == "stop":
+                self.turns.wake(conversation_id)
         return row is not None
 
     async def _step(self, conversation_id: int) -> bool:
-        if self.draining or not (work := await self._db.read(_next_work, conversation_id)):
+        if self.draining or not (found := await self._db.read(_next_work, conversation_id)):
             return False
-        conversation, interrupted, head = work
+        conversation, interrupted, head = found
         if head and head[0].kind == "command":
             await self._desk.handle(head[0])
         elif head and (early := head[-1].ready_at - time.time()) > 0:
             await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
         else:
             alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
-            async with self._gate.enter((conversation.account.id, conversation.chat), alone=alone):
-                if not self.draining:
-                    await self._supervise(conversation)
+            await self._supervise(conversation, self._work(conversation, head, alone=alone))
         return True
 
-    async def _supervise(self, conversation: Conversation) -> None:
+    async def _supervise(self, conversation: Conversation, work: Coroutine[Any, Any, None]) -> None:
         """Run a turn as a task that /stop can cancel without ending the lane."""
-        self._running[conversation.id] = task = asyncio.create_task(self._run(conversation))
+        self._running[conversation.id] = task = asyncio.create_task(work)
         try:
             await task
         except StaleEpoch:
@@ -91,12 +94,25 @@ class Queue:
         finally:
             del self._running[conversation.id]
 
+    async def _work(self, conversation: Conversation, head: list[Message], *, alone: bool) -> None:
+        async with self._gate.enter((conversation.account.id, conversation.chat), alone=alone):
+            if not self.draining:
+                await (
+                    self._judge(conversation, head[0]) if head and head[0].kind == "goal" else self._run(conversation)
+                )
+
+    async def _judge(self, conversation: Conversation, row: Message) -> None:
+        structlog.contextvars.bind_contextvars(trace=row.trace)
+        await goals.check(self._shop.resources, conversation, row, self._config.settings.language)
+        self._shop.courier.wake(conversation)
+
     async def _run(self, conversation: Conversation) -> None:
-        held = await self._db.write(claim, conversation.id, count=conversation.id not in self._counted)
+        held = await self._db.write(claim, conversation, count=conversation.id not in self._counted)
         if not held:
             return
         self._counted[conversation.id] = held.turn
         settings = self._config.settings
+        held = held._replace(choices=self._config.defaults(conversation.account) | held.choices)
         turn = Turn(self._shop, conversation, held, settings.language)
         try:
             await turn.open()

@@ -10,21 +10,25 @@ from typing import NamedTuple, TypeVar
 import structlog
 from sqlalchemy import Connection
 
+from agent.budgets import Meter
 from agent.contract import Entry, Outcome, Requester, SharedFile, Stored, Usage
+from agent.toolset import Resources
 from agent.transcript import user_entry
 from commands import asking
 from commands.general import NO_MODEL
+from commands.limits import over_budget
 from commands.voice import later
 from hub import logs, records
 from hub.delivery.courier import Courier
 from hub.delivery.previews import Previews
 from hub.links import Links
 from hub.records import Recipient
-from hub.tasks import Background
+from hub.tasks import Background, back_off
+from hub.turns.goals import after_turn
 from hub.turns.intake import Intake, ready
-from storage import asks, conversations, inbox, people, turns
+from storage import asks, choices, conversations, goals, inbox, people, turns
 from storage.conversations import Conversation, StaleEpoch
-from storage.database import Database
+from storage.database import Database, Unavailable
 from storage.files import Files
 from storage.inbox import Message
 
@@ -56,6 +60,7 @@ class Workshop:
     intake: Intake
     courier: Courier
     background: Background
+    resources: Resources
 
 
 class Claim(NamedTuple):
@@ -64,17 +69,26 @@ class Claim(NamedTuple):
     opener: Message
     unread: list[Message]
     person: people.Person
+    choices: dict[str, str]
+    goal: str
+    spent: list[Usage]  # before a restart
 
 
-def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
+def claim(db: Connection, here: Conversation, *, count: bool) -> Claim | None:
     """Resume the conversation's turn, or start the next. `count` says that a resumed turn had crashed."""
+    conversation_id, spent = here.id, []
     epoch = conversations.next_epoch(db, conversation_id)
     if turn := turns.running(db, conversation_id):
         turns.set_attempts(db, turn.id, turn.attempts + count)
         turn, opener = turn._replace(attempts=turn.attempts + count), inbox.get(db, turn.inbox_id)
         unread = inbox.in_state(db, conversation_id, "taken")
+        so_far = turns.report(db, turn.id)
+        spent = [Usage(cost=cost, currency=currency) for currency, cost in (so_far.costs or {}).items()]
+        spent.append(Usage("", so_far.input_tokens, so_far.output_tokens))
     elif (head := inbox.head(db, conversation_id)) and head[0].kind == "message":
         thread = conversations.current_thread(db, conversation_id) or conversations.new_thread(db, conversation_id)
+        asks.answered_in_words(db, conversation_id, head[0].person_id or 0)
+        conversations.name_thread(db, thread, head[0].body.get("text", ""))
         turn = turns.start(db, conversation_id, thread, head[0].person_id, head[-1].id)
         unread, opener = inbox.take(db, head, turn.id), head[-1]
         if all(said := [ready(row) for row in unread]):  # the usual case, which saves a commit
@@ -83,7 +97,9 @@ def claim(db: Connection, conversation_id: int, *, count: bool) -> Claim | None:
             unread = []
     else:
         return None
-    return Claim(turn, epoch, opener, unread, people.get(db, turn.person_id))
+    person, goal = people.get(db, turn.person_id), goals.active(db, turn.thread_id)
+    chosen = choices.in_force(db, here, person.id)
+    return Claim(turn, epoch, opener, unread, person, chosen, goal.text if goal else "", spent)
 
 
 class Turn:
@@ -92,10 +108,9 @@ class Turn:
     def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, default_language: str) -> None:
         self._shop, self._claim, self._unread, self._conversation = shop, claim, claim.unread, conversation
         self.id, self.thread_id = claim.turn.id, claim.turn.thread_id
-        self.model, self.group = conversation.model, conversation.group
-        self.requester = Requester(
-            claim.person.id, claim.person.role, conversation.account.workspace_id, conversation.id
-        )
+        self.choices, self.goal, self.group = claim.choices, claim.goal, conversation.group
+        self.requester = Requester.of(conversation, claim.person)
+        self.meter = Meter(shop.db, shop.resources.settings, self.requester, claim.spent)
         self.can_ask = True
         self._default_language = default_language
         self._previews: Previews | None = None
@@ -121,9 +136,18 @@ class Turn:
         def checked(db: Connection) -> T:
             if conversations.epoch(db, self._conversation.id) != self._claim.epoch:
                 raise StaleEpoch
-            return change(db)
+            done.append(change(db))
+            return done[0]
 
-        return await self._shop.db.write(checked)
+        done: list[T] = []
+        failures = 0
+        while True:
+            try:
+                return await self._shop.db.write(checked)
+            except Unavailable:
+                if done:  # it may have committed, so the turn must resume from what is stored
+                    raise
+                await asyncio.sleep(back_off(failures := failures + 1))
 
     async def branch(self) -> "Branch":
         thread_id = await self._write(lambda db: conversations.new_thread(db, self._conversation.id, self.id))
@@ -133,8 +157,8 @@ class Turn:
     async def read(self, after: int) -> Sequence[Stored]:
         return [Stored(*row) for row in await self._shop.db.read(turns.entries, self.thread_id, after)]
 
-    async def move_window(self, first_id: int) -> None:
-        await self._write(lambda db: turns.move_window(db, self.thread_id, first_id))
+    async def summarise(self, summary: Entry) -> None:
+        await self._write(lambda db: turns.add_summary(db, self.thread_id, self.id, summary.body))
 
     async def take_messages(self) -> None:
         joining = [] if self._unread else await self._shop.db.read(self._joining)
@@ -173,6 +197,7 @@ class Turn:
 
         def store(db: Connection) -> None:
             self._store(db, entries, usage)
+            self.requester = self.requester._replace(role=people.get(db, self.requester.person_id).role)
             if text.strip():
                 self._to.queue(db, text)
             for name, copy in copies:
@@ -187,8 +212,11 @@ class Turn:
 
     def _store(self, db: Connection, entries: Sequence[Entry], usage: Usage | None) -> None:
         turns.append(db, self._claim.turn, entries)
-        if usage and usage.model:
-            turns.spend(db, self.id, usage.model, usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+        if usage:
+            self.meter.book(db, usage)
+            latest = {} if isinstance(self, Branch) else {"model": usage.model, "context_tokens": usage.tokens}
+            latest |= {"costs": self.meter.own.money} if usage.currency else {}
+            turns.spend(db, self.id, usage.input_tokens, usage.output_tokens, usage.cached_tokens, latest)
 
     def _queued(self) -> None:
         if self._previews:
@@ -213,7 +241,8 @@ class Turn:
         text, detail = outcome.text, logs.redact(outcome.detail)[:500]
         if notice := NOTICES.get(outcome.ending):
             notice = self._to.voice.say(notice, trace=self._claim.opener.trace)
-            text = f"{text}\n\n{notice}" if text else notice
+        elif outcome.ending == "over_budget":
+            notice = over_budget(self._to.voice, self._shop.resources.settings(), outcome.detail)
 
         copies = await self._copy(outcome.files)
 
@@ -224,12 +253,19 @@ class Turn:
             conversations.next_epoch(db, self._conversation.id)
             for name, copy in copies:
                 self._to.queue(db, name, file=copy)
+            if left := outcome.left_out:
+                names = ", ".join(left[:10]) + "…" * (len(left) > 10)
+                self._to.queue(
+                    db, self._to.voice.say("Too many or too large to send; ask me for an archive: {names}", names=names)
+                )
+            paused = self.goal and after_turn(db, self._conversation, self._claim.turn, outcome.ending, self._to.voice)
             if ask := outcome.ask:
                 number = asks.add(db, self._conversation.id, self.requester.person_id, ask._asdict())
                 message = asking.put(self._to.voice, ask, number)
-                self._to.queue(db, message.text, "answer", message.buttons)
+                asks.put_by(db, number, self._to.queue(db, message.text, "answer", message.buttons))
             else:
-                self._to.queue(db, text, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
+                whole = "\n\n".join(filter(None, (text, notice, paused)))
+                self._to.queue(db, whole, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
 
         await self._write(finish)
         self._queued()
@@ -242,7 +278,7 @@ class Branch(Turn):
 
     def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, parent: Turn) -> None:
         super().__init__(shop, conversation, claim, "")
-        self._parent, self.can_ask = parent, False
+        self._parent, self.meter, self.requester, self.can_ask = parent, parent.meter, parent.requester, False
 
     @property
     def folder(self) -> Path:

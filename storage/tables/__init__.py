@@ -1,6 +1,6 @@
 """The schema. Times are Unix seconds. A change here needs a migration."""
 
-from storage.tables import core, mcp, skills
+from storage.tables import agent, core, mcp, memory, schedules, skills, teams
 from storage.tables.columns import metadata
 
-__all__ = ["core", "mcp", "metadata", "skills"]
+__all__ = ["agent", "core", "mcp", "memory", "metadata", "schedules", "skills", "teams"]

@@ -59,7 +59,6 @@ conversations = table(
     column("audience", Text),  # person or group
     column("user_id", Prose),  # who that person is on the platform
     column("epoch", Integer, 0),
-    column("model", Text, ""),
     column("route", Prose, ""),
     column("addressed_at", Double, 0),  # when the newest message for the bot was sent
     UniqueConstraint("account_id", "chat", "topic"),
@@ -102,6 +101,7 @@ threads = table(
     "threads",
     link("conversation_id", "conversations"),  # its newest without a parent is the current one
     Column("parent_turn_id", Id),  # set on a sub-agent's
+    column("title", Prose, ""),
     column("window_start", Id, 0),
     column("created_at", Double),
     Index(None, "conversation_id", "id"),
@@ -141,6 +141,8 @@ turns = table(
     column("input_tokens", BigInteger, 0),
     column("output_tokens", BigInteger, 0),
     column("cached_tokens", BigInteger, 0),
+    column("context_tokens", Integer, 0),  # how full the last request left the window
+    Column("costs", JSON),  # by currency
     column("error", Prose, ""),
     Column("changed_files", JSON),
     Index(
@@ -175,6 +177,7 @@ outbox = table(
     column("parts_sent", Integer, 0),
     column("message_id", Prose, ""),
     column("failures", Integer, 0),
+    Column("claimed_at", Double),  # when the latest attempt left
     Column("failing_since", Double),
     column("maybe_doubled", Boolean, False),
     column("error", Prose, ""),
@@ -197,6 +200,8 @@ asks = table(
     link("conversation_id", "conversations"),
     link("person_id", "people"),
     column("state", Text),  # open, approved, denied, answered or void
+    column("is_question", Boolean),
+    Column("outbox_id", Id),  # the message that puts it
     link("settled_by", "people", optional=True),
     column("body", JSON),
     column("created_at", Double),

@@ -2,20 +2,24 @@ import aiohttp
 import orjson
 import pytest
 
+from agent.budgets import Meter
 from agent.contract import Requester, Said, Stored
 from agent.graph import Agent
 from agent.models import Models
 from agent.settings import AgentSettings, ModelSettings, Sections
 from agent.tools.core import Core
 from agent.transcript import user_entry
+from storage.database import open_database
 
 
 class Thread:
     """The real agent under the least that its contract needs, for what a chat cannot show or bring about."""
 
-    thread_id, model, group, can_ask, requester = 1, "", False, True, Requester(1, "member", 1, 1)
+    thread_id, model, goal, group, can_ask = 1, "", "", False, True
+    requester = Requester(1, "member", 1, 1, 1, "1", "person")
 
-    def __init__(self, folder, http, url):
+    def __init__(self, folder, http, url, db):
+        self.meter = Meter(db, Sections, self.requester)
         self.folder, self.http, self.url = folder, http, url
         self.id = self.first_id = 0
         self.rows, self.unread, self.previews, self.sent, self.usage, self.moves = [], [], [], [], [], []
@@ -25,10 +29,15 @@ class Thread:
 
     def configure(self, *entries):
         base = {"name": "main", "model": "scripted", "base_url": self.url, "api_key": "sk-fake-999"}
-        self.models = Models([ModelSettings(**base | entry) for entry in entries], self.http)
+        self.entries = [ModelSettings(**base | entry) for entry in entries]
+        self.models = Models(self.entries, self.http)
+
+    @property
+    def choices(self):
+        return {"model": self.model}
 
     def restart(self):
-        self.agent = Agent([Core(None)])
+        self.agent = Agent(self.folder.parent, [Core(None)])
 
     def hear(self, text, **fields):
         self.unread.append(user_entry(Said(text=text, sent_at=1_800_000_000, **fields)))
@@ -39,16 +48,17 @@ class Thread:
         return await self.resume()
 
     async def resume(self):
-        outcome = await self.agent.run(self, self.models, Sections(agent=self.settings))
+        outcome = await self.agent.run(self, self.models, Sections(models=self.entries, agent=self.settings))
         await self.record(outcome.entries, usage=outcome.usage)
         return outcome
 
     async def read(self, after):
         return self.rows[max(after, self.first_id - 1) :]
 
-    async def move_window(self, first_id):
-        self.first_id = first_id
-        self.moves.append(first_id)
+    async def summarise(self, summary):
+        await self.record([summary])
+        self.first_id = summary.body["through"] + 1
+        self.moves.append(self.first_id)
 
     async def take_messages(self):
         unread, self.unread = self.unread, []
@@ -71,11 +81,13 @@ class Thread:
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr("agent.models.model.FIRST_WAIT", 0.001)
+def _always_short_waits(short_waits):
+    return short_waits
 
 
 @pytest.fixture
 async def thread(tmp_path, model):
+    db = await open_database(None, tmp_path / "agent.db")
     async with aiohttp.ClientSession() as http:
-        yield Thread(tmp_path / "thread", http, model.url)
+        yield Thread(tmp_path / "thread", http, model.url, db)
+    await db.close()

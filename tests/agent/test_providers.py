@@ -1,6 +1,7 @@
 """Anthropic and the Responses API through their real SDKs, and classes of one's own."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from langchain_core.language_models import BaseChatModel
@@ -27,7 +28,11 @@ async def provider(request, running, thread):
 async def test_p2_sealed_reasoning_goes_back_after_a_restart(thread, provider):
     provider.answers = [Answer("Writing.", WRITE), Answer("Done.")]
     outcome = await thread.ask("write it")
-    assert (outcome.text, outcome.usage, thread.sent) == ("Done.", Usage("main", 100, 7, 90), ["Writing."])
+    assert (outcome.text, replace(outcome.usage, cost=0, currency=""), thread.sent) == (
+        "Done.",
+        Usage("main", 100, 7, 90),
+        ["Writing."],
+    )
     assert (thread.folder / "workspace/a.txt").read_text() == "plum"
 
     thread.restart()

@@ -112,10 +112,10 @@ async def test_a_bad_message_sent_during_an_outage_spoils_one_later_turn_at_most
 
 def small_model(model, window):
     def script(call):
-        text = json.dumps([call.body["messages"], call.body["tools"]], ensure_ascii=False)
+        text = json.dumps([call.body["messages"], call.body.get("tools")], ensure_ascii=False)
         if sum(0.28 if character.isascii() else 1 for character in text) > window:
             return Answer("the request exceeds the available context size", status=400)
-        if "read it" in call.body["messages"][-1]["content"]:
+        if call.is_turn and "read it" in call.body["messages"][-1]["content"]:
             return Answer(tools=[("read_file", {"path": "big.txt"})] * 5)
         return Answer("It is about plums.")
 
@@ -127,10 +127,10 @@ async def test_p1_a_small_window_moves_rarely_and_between_turns(thread, model):
     small_model(model, 4096)
     for number in range(60):
         assert (await thread.ask(f"第{number}条" + "汉" * 60)).ending == "answered"
-    requests = [call.body["messages"] for call in model.calls]
+    requests = [call.body["messages"] for call in model.calls if call.is_turn]
     changed = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(requests))
     assert len(requests) == 60
-    assert 0 < changed == len(thread.moves) < 8
+    assert 0 < changed == len(thread.moves) < 10
     thread.restart()
     await thread.ask("more")
     assert model.calls[-1].body["messages"][1] == requests[-1][1]

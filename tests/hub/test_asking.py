@@ -98,3 +98,22 @@ async def test_a_question_is_answered_by_button_once(serve, telegram, model):
     await until(lambda: len(texts(telegram, "1")) == 2)
     assert re.search("paint it.*绿{40}$", model.calls[1].text("user"), re.DOTALL)
     assert "Nothing like that" in await reply(telegram, "1", "/answer 1 1")
+
+
+async def test_a_prompt_that_has_not_arrived_cannot_be_approved(serve, telegram, model):
+    model.play(write())
+    hub = await serve(telegram, agent=ASK)
+    telegram.sends_fail_until = float("inf")
+    await telegram.say("1", "1", "go")
+    await until(lambda: hub.rows("SELECT 1 FROM outbox WHERE failures > 0 AND state = 'pending'"))
+    await telegram.say("1", "1", "/approve")
+    await until(lambda: len(hub.rows("SELECT 1 FROM outbox")) == 2)
+    assert written(hub) == []
+
+
+async def test_a_question_answered_in_words_is_closed(serve, telegram, model):
+    model.play(Answer(tool=("ask_clarification", {"question": "Which?", "options": ["red"]})))
+    await serve(telegram)
+    await reply(telegram, "1", "paint it")
+    await reply(telegram, "1", "blue")
+    assert await reply(telegram, "1", "/stop") == "Nothing is running."

@@ -32,7 +32,7 @@ async def test_a_model_is_chosen_for_one_conversation_and_added_without_a_restar
     await reply(telegram, "1", "hi")
     await reply(telegram, "2", "hi")
     assert [call.body["model"] for call in model.calls] == ["larger", "scripted"]
-    assert "There is no model **x**" in await reply(telegram, "1", "/model **x**")
+    assert "There is no **x**" in await reply(telegram, "1", "/model **x**")
 
 
 async def test_mistakes_are_explained_and_change_nothing(serve, telegram, model):

@@ -103,3 +103,13 @@ async def test_long_output_goes_to_a_file_with_its_head_and_tail_shown(serve, te
     path = re.fullmatch(r"start .*the whole output is in /mnt/user-data/(\S+)\].* end", result, re.DOTALL)[1]
     assert len(result) < 40_000
     assert (hub.home / "files/threads/1" / path).read_text() == report
+
+
+async def test_outputs_are_neither_doubled_within_a_step_nor_dropped_in_silence(serve, telegram, model):
+    writes = [("write_file", {"path": f"{OUT}/{number:02}.txt", "content": "x"}) for number in range(23)]
+    model.play(Answer(tools=[writes[0], ("present_files", {"paths": [f"{OUT}/00.txt"]}), *writes[1:]]), Answer("done"))
+    await serve(telegram)
+    await telegram.say("1", "1", "go")
+    await telegram.wait_for("1", "done")
+    assert [bubble.file[0] for bubble in telegram.bubbles["1"] if bubble.file] == [f"{n:02}.txt" for n in range(21)]
+    assert texts(telegram, "1")[-2].endswith("archive: 21.txt, 22.txt")

@@ -247,3 +247,12 @@ async def test_b1_a_long_thread_stays_small(serve, telegram, model):
     assert (hub.home / "hubbub.db").stat().st_size < 300 * 4000
     assert sum(file.stat().st_size for file in (hub.home / "files").rglob("*") if file.is_file()) == 3 << 20
     assert max(call.size for call in model.calls) < 40_000
+
+
+async def test_a_stop_inside_a_backlog_catches_only_what_came_before_it(serve, telegram, database_url):
+    hub = await serve(telegram, start=False, database={"url": database_url})
+    for line in ("ref1x", "/stop", "ref2x"):
+        await telegram.say("1", "1", line)
+    await hub.start()
+    await telegram.wait_for("1", "ack2x")
+    assert (texts(telegram, "1")[0], acks(telegram, "1")) == ("Stopped. Waiting messages dropped: 1.", [2])

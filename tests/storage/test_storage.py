@@ -94,9 +94,9 @@ async def test_the_window_only_moves_forward(db):
     turn = await db.write(turns.start, row.conversation_id, thread, row.person_id, row.id)
     await db.write(turns.append, turn, [("user", {"n": n}) for n in range(4)])
     ids = [entry.id for entry in await db.read(turns.entries, thread, 0)]
-    await db.write(turns.move_window, thread, ids[2])
-    await db.write(turns.move_window, thread, ids[1])
-    assert [entry.body["n"] for entry in await db.read(turns.entries, thread, 0)] == [2, 3]
+    await db.write(turns.add_summary, thread, turn.id, {"n": 4, "through": ids[1]})
+    await db.write(turns.add_summary, thread, turn.id, {"n": 5, "through": ids[0]})
+    assert [entry.body["n"] for entry in await db.read(turns.entries, thread, 0)] == [2, 3, 4, 5]
 
 
 async def test_only_the_newest_overheard_lines_are_kept(db):

@@ -1,0 +1,93 @@
+"""Requests that are not turns: judges, summaries, memory. Each is budgeted, and its answer is checked."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import orjson
+from langchain_core.messages import HumanMessage, SystemMessage
+from pydantic import BaseModel
+
+from agent import prompt
+from agent.models import Model, ModelError
+from agent.models.reply import Reply
+from agent.tokens import clip, estimate
+from agent.tools.base import Tool
+from agent.tools.toolbox import Toolbox
+from agent.transcript import Row
+
+if TYPE_CHECKING:
+    from agent.budgets import Meter
+
+T = TypeVar("T")
+Form = TypeVar("Form", bound=BaseModel)
+ATTEMPTS = 3
+PAUSE_SECONDS = 1.0
+
+
+async def consult(
+    model: Model,
+    meter: "Meter",
+    instructions: str,
+    material: str,
+    read: Callable[[Reply], T],
+    form: Toolbox | None = None,
+) -> T:
+    """`read` raises ValueError for nonsense. Raises OverBudget, or ModelError once the attempts are used up."""
+    messages = [SystemMessage(instructions), HumanMessage(material)]
+    for attempt in range(1, ATTEMPTS + 1):
+        await meter.check()
+        try:
+            reply = await model.ask_once(messages, form)
+            await meter.charge(await model.usage(reply, estimate(instructions + material)))
+            return read(reply)
+        except ValueError:
+            failure = ModelError("empty", "The answer made no sense")
+        except ModelError as error:
+            if (failure := error).ending != "model_down":
+                break
+            await asyncio.sleep(PAUSE_SECONDS * attempt * (attempt < ATTEMPTS))
+    raise failure
+
+
+async def fill_in(model: Model, meter: "Meter", instructions: str, material: str, form: type[Form]) -> Form:
+    """Have the model fill in a form, as a call of the one tool that it is offered or as JSON in its text."""
+
+    def read(reply: Reply) -> Form:
+        if reply.calls:
+            return form.model_validate(reply.calls[0]["args"])
+        return form.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+
+    how = "Answer by calling `report`."
+    if not model.takes_tools:
+        how = f"Answer with only a JSON object of this schema: {orjson.dumps(form.model_json_schema()).decode()}"
+    return await consult(model, meter, f"{instructions}\n{how}", material, read, _as_tool(form))
+
+
+@cache
+def _as_tool(form: type[BaseModel]) -> Toolbox:
+    def never_run(*_: object) -> NoReturn:
+        raise AssertionError("a form is read, not run")
+
+    schema = form.model_json_schema()
+    return Toolbox(
+        [Tool(name="report", description="Give your answer.", parameters=schema, call=never_run, read_only=True)], {}
+    )
+
+
+def recount(rows: Sequence[Row], said_tokens: int, step_tokens: int) -> list[str]:
+    """A line for each row, as another model reads it. Hubbub's notes and recalled facts are left out."""
+    lines = []
+    for role, body in ((row.role, row.body) for row in rows):
+        if "note" in body or "facts" in body.get("marks", ()):
+            continue
+        if role == "user":
+            lines.append(f"person: {clip(prompt.user_text(body), said_tokens)}")
+        elif role == "tool":
+            lines.append(f"{'failed ' * ('failed' in body)}result: {prompt.quoted(clip(body['text'], step_tokens))}")
+        elif role == "assistant":
+            calls = [f"{call['name']} {orjson.dumps(call['args']).decode()}" for call in body.get("calls", ())]
+            lines += [f"assistant: {clip(body['text'], said_tokens)}"] if "text" in body else []
+            lines += [f"call: {clip(call, step_tokens)}" for call in calls]
+    return lines

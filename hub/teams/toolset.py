@@ -1,0 +1,5 @@
+from hub.hub_toolset import HubToolset
+
+
+class ChatHistory(HubToolset):
+    pass
