@@ -135,6 +135,10 @@ def _cell(cell: Any, source: Any) -> object:
             return "" if source is None or cell.data_type == "str" else getattr(source, "text", source)
         case datetime() as moment if moment.time() == time():
             return moment.date()
-        case float() | int() as number if cell.data_type == "n":
-            return f"{number * 100:.15g}%" if cell.number_format.endswith("0%") else f"{number:.15g}"
+        case float() | int() as number if cell.number_format.endswith("0%"):
+            return f"{number * 100:.15g}%"
+        case int() as number if cell.data_type == "n" and set(cell.number_format) == {"0"}:  # such as a postcode
+            return f"{number:0{len(cell.number_format)}}"
+        case float() as number:
+            return f"{number:.15g}"  # all the digits that Excel shows
     return cell.value

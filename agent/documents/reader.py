@@ -44,9 +44,10 @@ def _text(data: bytes) -> str:
         raise
     except ImportError:
         raise DocumentError("Reading Office files needs an extra: pip install 'hubbub[documents]'") from None
-    except MemoryError:
-        raise DocumentError(f"The document expands to more than {MEMORY_BYTES >> 20} MB in memory") from None
     except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
+        # lxml reports a lack of memory as a syntax error on line 0.
+        if isinstance(error, MemoryError) or (isinstance(error, SyntaxError) and error.lineno == 0):
+            raise DocumentError(f"The document expands to more than {MEMORY_BYTES >> 20} MB in memory") from None
         raise DocumentError(f"The document is damaged ({type(error).__name__}: {error!s:.200})") from None
     return text.getvalue().replace("\0", "")
 

@@ -180,7 +180,9 @@ async def test_limits(run, command, limit, ending):
 
 
 async def test_only_the_threads_own_folders_can_be_written(run):
-    places = "/ /usr /etc /dev /mnt /mnt/skills /mnt/user-data ../uploads . ../outputs /tmp ~ $(dirname $(which python))"
+    places = (
+        "/ /usr /etc /dev /mnt /mnt/skills /mnt/user-data ../uploads . ../outputs /tmp ~ $(dirname $(which python))"
+    )
     done = await run(f"for place in {places}; do test -w $place && echo $place; done; chmod 0 .")
     assert done.output.split() == [".", "../outputs", "/tmp", "/home/agent"]
     assert (await run("pwd; ls /proc/self/fd")).output.split() == ["/mnt/user-data/workspace", *"0123"]
