@@ -9,7 +9,7 @@ class Provider(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     model: str = Field(min_length=1)
-    base_url: str = Field(default="https://api.openai.com/v1", pattern=r"^https?://[^\s/@]+(/\S*)?$")
+    base_url: str = Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")
     api_key: SecretStr | None = None
     timeout: float = Field(default=600, gt=0)  # seconds, from the request to the end of the download
 

@@ -1,0 +1,241 @@
+"""Finds the table in a grid: its header, its records and the type of each column."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import multimode
+from typing import NamedTuple
+
+import values
+from grids import MAX_CELLS, BadInput, Grid
+from values import Cell
+
+Rows = dict[int, list[Cell]]
+_TOTAL = re.compile(r"(.* )?((sub-?)?totals?|sum|summe|gesamt(summe)?)( .*)?:?|.*[合总總小共] *[计計][:：]?", re.I)
+_PERIOD = re.compile(r"(19|20)\d\d(\.0)?")
+_SAMPLE = 200
+
+
+@dataclass(frozen=True)
+class Options:
+    header_row: int | None
+    decimal: str | None
+    dates: str | None
+    totals: str | None
+    text: Sequence[str]
+    missing: Sequence[str]
+    fill_down: Sequence[str]
+
+
+class Column(NamedTuple):
+    name: str
+    kind: str  # number, date or text
+    cells: list[Cell | None]
+
+
+class Table(NamedTuple):
+    name: str
+    columns: list[Column]
+    notes: list[str]  # what was left out or assumed
+
+
+def plain(cell: object) -> str:
+    return "" if cell is None else f"{cell:.15g}" if isinstance(cell, float) else str(cell)
+
+
+def unique(names: Sequence[str]) -> list[str]:
+    """SQL ignores case, so these differ in more than that."""
+    taken: dict[str, str] = {}
+    for name in names:
+        attempts = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+        free = next(attempt for attempt in attempts if attempt.lower() not in taken)
+        taken[free.lower()] = free
+    return list(taken.values())
+
+
+def _filled(row: Sequence[Cell]) -> list[Cell]:
+    return [cell for cell in row if cell != ""]
+
+
+def _carried(above: Cell, cell: Cell) -> Cell:
+    return above if cell == "" else cell
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers[:8])) + (f" and {len(numbers) - 8} more" if len(numbers) > 8 else "")
+
+
+def _header_row(rows: Rows) -> int:
+    sample = dict(itertools.islice(rows.items(), _SAMPLE))
+    widths = [len(_filled(row)) for row in sample.values()]
+    usual = max(multimode([width for width in widths if width > 1] or [1]))
+    # A header may leave a cell or two empty, as above an index, but a title does not reach so far to the right.
+    reach = min(len(row) for row in sample.values() if len(_filled(row)) == usual)
+    number, row = next(
+        (n, row) for n, row in sample.items() if len(row) >= reach and 2 * len(_filled(row)) >= usual + (row[0] != "")
+    )
+    if data := [cell for cell in row if values.is_value(cell) and not _PERIOD.fullmatch(str(cell))]:
+        raise BadInput(
+            f"Row {number} should be the header but holds {plain(data[0])!r}. Give the header's row with "
+            "--header-row N, or --header-row 0 if there is none. For a single column, add --delimiter none."
+        )
+    return number
+
+
+def _footnotes(rows: Rows) -> list[int]:
+    """Lone remarks at the end, set off by a gap, a total or a mark as in "Source: ..."."""
+    tail = list(itertools.takewhile(lambda n: len(rows[n]) == 1 and not values.is_value(rows[n][0]), reversed(rows)))
+    if len(tail) == len(rows):
+        return []
+
+    def is_record(n: int) -> bool:
+        return n - 1 in rows and not _says_total(rows[n - 1]) and not re.search("[:：#*]", str(rows[n][0]))
+
+    return list(itertools.dropwhile(is_record, reversed(tail)))
+
+
+def _says_total(row: Sequence[Cell]) -> bool:
+    label = next(cell for cell in row if cell != "")
+    return isinstance(label, str) and len(label) < 60 and bool(_TOTAL.fullmatch(label))
+
+
+def _totals(rows: Rows, choice: str | None) -> Iterator[int]:
+    """Rows that add up those above. A name is not enough, because a customer can be called Total."""
+    labelled = {n for n, row in rows.items() if _says_total(row)}
+    if choice:
+        yield from sorted(labelled) if choice == "drop" else ()
+        return
+    records: list[list[Cell]] = []
+    section, last = 0, max(rows, default=0)
+    for n, row in rows.items():
+        unlabelled = n == last and len(records) > 2 and row[0] == "" and all(map(values.is_value, _filled(row)))
+        if n in labelled or (unlabelled and all(record[0] != "" for record in records)):
+            bare = n in labelled and len(_filled(row)) == 1  # its formulas have no saved values
+            if bare or _adds_up(row, records[section:]) or _adds_up(row, records):
+                section = len(records)
+                yield n
+                continue
+            if n in labelled:
+                raise BadInput(
+                    f"Row {n} says {_filled(row)[0]!r} but is not the sum of the rows above it. "
+                    "Use --totals drop to leave such rows out, or --totals keep if they are records."
+                )
+        records.append(row)
+
+
+def _adds_up(row: Sequence[Cell], records: Sequence[Sequence[Cell]]) -> bool:
+    for (index, cell), mark in itertools.product(enumerate(row), ".,"):
+        if total := values.number(cell, mark):
+            parts = (values.number(record[index], mark) or 0 for record in records if index < len(record))
+            if math.isclose(total, math.fsum(parts), rel_tol=1e-5, abs_tol=0.011):
+                return True
+    return False
+
+
+class _Typer:
+    """Reads columns, using what the clear ones show about the file's style to settle the others."""
+
+    def __init__(self, columns: Mapping[str, list[Cell]], numbers: Sequence[int], grid: Grid, options: Options) -> None:
+        self.notes: list[str] = []
+        self.faults: list[str] = []
+        self._row_numbers, self._grid = numbers, grid
+        self._missing = values.MISSING | {word.lower() for word in options.missing}
+        self._readings: dict[str, tuple[str, Mapping[str, Mapping[Cell, Cell]]]] = {}
+        for name, cells in columns.items():
+            distinct = [cell for cell in dict.fromkeys(cells) if not self._is_missing(cell)]
+            if name in options.text or any(map(values.is_code, distinct)):
+                continue
+            sample = distinct[:: len(distinct) // _SAMPLE + 1]
+            if 2 * sum(map(values.is_value, sample)) <= len(sample):
+                continue
+            if 2 * sum(map(values.is_number, sample)) > len(sample):
+                self._readings[name] = "number", values.readings(distinct, values.number, options.decimal or ".,")
+            else:
+                orders = [options.dates] if options.dates else ["dmy", "mdy"]
+                self._readings[name] = "date", values.readings(distinct, values.date, orders)
+        self._proven = {style for _, found in self._readings.values() if len(found) == 1 for style in found}
+
+    def _is_missing(self, cell: Cell) -> bool:
+        return isinstance(cell, str) and cell.lower() in self._missing
+
+    def column(self, name: str, cells: list[Cell]) -> Column:
+        if name not in self._readings:
+            return Column(name, "text", [plain(cell) or None for cell in cells])
+        kind, found = self._readings[name]
+        read = self._settled(name, kind, found, cells)
+        if odd := [cell for cell in cells if cell not in read and not self._is_missing(cell)]:
+            self.faults.append(
+                f"{self._place(name, cells, odd[0])}, unlike the {kind}s around it ({len(odd)} such cells). Use "
+                f"--missing {plain(odd[0])!r} to count it as empty, or --text {name!r} to keep the column as text."
+            )
+        if len(signs := {sign for cell in read for sign in values.CURRENCY.findall(str(cell))}) > 1:
+            self.faults.append(f"Column {name!r} mixes {' and '.join(sorted(signs))}. Use --text {name!r}.")
+        if kind == "date" and all(str(moment).endswith(" 00:00:00") for moment in read.values()):
+            read = {cell: str(moment)[:10] for cell, moment in read.items()}
+        return Column(name, kind, list(map(read.get, cells)))
+
+    def _settled(
+        self, name: str, kind: str, found: Mapping[str, Mapping[Cell, Cell]], cells: list[Cell]
+    ) -> Mapping[Cell, Cell]:
+        first, *others = found.values()
+        doubtful = next((cell for other in others for cell in first if first[cell] != other.get(cell)), None)
+        if doubtful is None:
+            return first
+        if len(proven := self._proven & set(found)) == 1:
+            return found[proven.pop()]
+        if kind == "date":
+            fix = "which may have the day or the month first. Use --dates dmy or --dates mdy."
+        elif self._grid.delimiter == ",":  # where commas separate fields, decimals are written with a point
+            self.notes.append(f"read {doubtful} in {name!r} as {plain(first[doubtful])} (else use --decimal ,)")
+            return first
+        else:
+            fix = "which may be a fraction or thousands. Give the decimal mark: --decimal . or --decimal ,"
+        self.faults.append(f"{self._place(name, cells, doubtful)}, {fix}")
+        return first
+
+    def _place(self, name: str, cells: list[Cell], cell: Cell) -> str:
+        return f"Row {self._row_numbers[cells.index(cell)]} of column {name!r} holds {plain(cell)!r}"
+
+
+def table(grid: Grid, options: Options) -> Table:
+    top = _header_row(grid.rows) if options.header_row is None else options.header_row
+    if top and top not in grid.rows:
+        raise BadInput(f"Row {top} is empty, so it cannot be the header.")
+    header = grid.rows.get(top, [])
+    rows = {n: row for n, row in grid.rows.items() if n > top}
+    notes = [f"read as {grid.encoding} (else use --encoding)"] if grid.encoding[:3] not in ("", "utf", "asc") else []
+
+    def leave_out(what: str, numbers: Sequence[int]) -> None:
+        if numbers:
+            notes.append(f"left out {what}: row {_listed(numbers)}")
+        for number in numbers:
+            rows.pop(number, None)
+
+    leave_out("above the header", [n for n in grid.rows if n < top])
+    leave_out("repeated headers", [n for n, row in rows.items() if row == header])
+    leave_out("footnotes", _footnotes(rows))
+    leave_out("totals", list(_totals(rows, options.totals)))
+    if grid.delimiter and top and options.header_row is None:
+        for number, row in rows.items():
+            if len(row) > len(header):
+                raise BadInput(
+                    f"Row {number} has {len(row)} fields but the header has {len(header)}: a value may hold an "
+                    f"unquoted {grid.delimiter!r}. Fix a copy, or use --header-row {top} to read it as it is."
+                )
+    if (len(rows) + 1) * max(map(len, [header, *rows.values()])) > 2 * MAX_CELLS:
+        raise BadInput(f"The table spans more than {2 * MAX_CELLS:,} cells.")
+    padded = itertools.zip_longest(header, *rows.values(), fillvalue="")
+    used = [(" ".join(plain(name).split()), cells) for name, *cells in padded if name != "" or _filled(cells)]
+    names = unique([name or f"column{index}" for index, (name, _) in enumerate(used, 1)])
+    columns = {name: cells for name, (_, cells) in zip(names, used, strict=True)}
+    for name in columns.keys() & options.fill_down:
+        columns[name] = list(itertools.accumulate(columns[name], _carried))
+    if not grid.delimiter and rows and (empty := [name for name, cells in columns.items() if not _filled(cells)]):
+        notes.append(f"no values in {', '.join(empty)} (formulas have none until Excel has saved the file)")
+    typer = _Typer(columns, list(rows), grid, options)
+    typed = [typer.column(name, cells) for name, cells in columns.items()]
+    if typer.faults:
+        raise BadInput("\n".join(typer.faults))
+    return Table(grid.name, typed, notes + typer.notes)
