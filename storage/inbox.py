@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 from storage.tables.core import inbox
 
 Kind = Literal[
-    "message", "command", "stop", "goal", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"
+    "message", "command", "stop", "goal", "job", "overheard", "stranger", "flood", "claim", "unsupported", "ignored"
 ]
 MOST_AT_ONCE = 100
 MOST_OVERHEARD = 50
@@ -102,7 +102,7 @@ def head(db: Connection, conversation_id: int) -> list[Message]:
     waiting = in_state(db, conversation_id, "waiting")[:MOST_AT_ONCE]
     if waiting and db.execute(_STOP, {"state": "waiting", "conversation_id": conversation_id, "express": True}).first():
         return []  # until it has acted, or it would miss what came before it and catch what came after
-    waiting = [row for row in waiting if row.kind != "goal"] or waiting  # people go first
+    waiting = [row for row in waiting if row.kind not in ("goal", "job")] or waiting  # people go first
     run = takewhile(lambda row: row.kind == "message" and row.person_id == waiting[0].person_id, waiting)
     return list(run) or waiting[:1]
 
