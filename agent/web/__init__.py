@@ -1,1 +1,1 @@
-"""The web tools."""
+"""Searching the web, and fetching pages and feeds without reaching into private networks."""

@@ -1,0 +1,72 @@
+"""Turns a download into text for a model."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from agent import documents
+from agent.web.feeds import parse_feed, plain
+from agent.web.fetching import Download
+from agent.web.guard import WebError
+
+MAX_MARKUP_BYTES = 5 << 20  # parsing takes a thread that cannot be stopped
+MAX_ARTICLE_ELEMENTS = 20_000  # past this, looking for the main text takes too long
+MAX_FEED_ITEMS = 100
+_HTML = ("text/html", "application/xhtml+xml")
+_FEED = re.compile(rb"<(?:rss|feed|rdf:RDF)[\s>]")
+_NOT_TEXT = ("image/", "audio/", "video/", "font/")
+
+
+async def readable(download: Download) -> str:
+    """Raises WebError."""
+    kind, start = download.content_type, download.body[:2000].replace(b"\0", b"")
+    if start.startswith(b"%PDF-"):
+        return await _document(download)
+    is_feed = _FEED.search(start) and b"<html" not in start.lower()
+    if is_feed or kind in _HTML:
+        if len(download.body) > MAX_MARKUP_BYTES:
+            raise WebError(f"A page or a feed may have at most {MAX_MARKUP_BYTES >> 20} MB")
+        return await asyncio.to_thread(_feed if is_feed else _page, download)
+    if kind.startswith(_NOT_TEXT):
+        raise WebError(f"This is {kind.partition('/')[0]} data, which cannot be read as text")
+    return text if isinstance(text := _as_declared(download), str) else await _document(download)
+
+
+async def _document(download: Download) -> str:
+    try:
+        return await documents.to_text(download.body, "download")
+    except documents.DocumentError as error:
+        raise WebError(str(error)) from None
+
+
+def _as_declared(download: Download) -> str | bytes:
+    with suppress(LookupError, ValueError):
+        if download.charset:
+            return download.body.decode(download.charset)
+    return download.body
+
+
+def _feed(download: Download) -> str:
+    feed = parse_feed(download)
+    lines = [f"# {feed.title}"]
+    for item in feed.items[:MAX_FEED_ITEMS]:
+        date = f"{item.date:%Y-%m-%d %H:%M} UTC" if item.date else ""
+        lines.append("\n".join(filter(None, [f"## {item.title}", item.link, date, item.summary])))
+    if len(feed.items) > MAX_FEED_ITEMS:
+        lines.append(f"({len(feed.items) - MAX_FEED_ITEMS} more items are not shown)")
+    return "\n\n".join(lines)
+
+
+def _page(download: Download) -> str:
+    import trafilatura
+
+    if (tree := trafilatura.load_html(_as_declared(download))) is None:  # a fragment, or text under the wrong type
+        return plain(download.body.decode(errors="replace"))
+    title = " ".join(tree.findtext(".//title", "").split())
+    tree.make_links_absolute(download.url, handle_failures="discard")
+    text = None
+    if sum(1 for _ in tree.iter()) <= MAX_ARTICLE_ELEMENTS:
+        text = trafilatura.extract(tree, output_format="markdown", include_links=True, favor_recall=True, fast=True)
+    if not (text := text or trafilatura.html2txt(tree)):
+        raise WebError("The page has no text. It may need JavaScript, which is not run")
+    return f"Title: {title}\n\n{text}" if title else text
