@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 import orjson
@@ -12,11 +13,13 @@ from langchain_core.messages.ai import UsageMetadata
 
 from agent.models.errors import ModelError, from_response
 
-GATHER_SECONDS = 0.05
+GATHER_SECONDS, LONGEST_GATHER_SECONDS = 0.05, 0.5
+CHUNKS_A_SECOND = 200  # over all answers: each costs time, and memory until its answer ends
 MAX_ANSWER_BYTES = 128 << 20
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 _BURST_BYTES = 1 << 15
 _MAX_ERROR_BYTES = 1 << 16
+_reading: WeakSet["_Answer"] = WeakSet()
 _ROLES = {"human": "user", "system": "system"}
 
 
@@ -65,7 +68,7 @@ def _complaint(error: Any) -> str:
 
 async def read_answer(response: aiohttp.ClientResponse) -> AsyncIterator[AIMessageChunk]:
     """Text as it comes, and everything else in the last chunk."""
-    answer = _Answer()
+    _reading.add(answer := _Answer())
     unread = bytearray()
     streamed = None
     async for data in _batches(response.content):
@@ -107,7 +110,9 @@ async def _linger(content: aiohttp.StreamReader) -> None:
     """Let data pile up without waking for each packet. The end of the response ends the wait at once."""
     if not content.is_eof():
         with suppress(TimeoutError):
-            async with asyncio.timeout(GATHER_SECONDS):
+            async with asyncio.timeout(
+                min(max(GATHER_SECONDS, len(_reading) / CHUNKS_A_SECOND), LONGEST_GATHER_SECONDS)
+            ):
                 await content.wait_eof()
 
 
