@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
+from agent.budgets import Meter
 from agent.contract import Requester
 from agent.tools.skills import Skills
 from agent.tools.skills.catalogue import Catalogue, View
@@ -39,7 +40,7 @@ async def skills(ctx: Context, text: str) -> str | Reply:
         return Reply(_usage(ctx), failed=True)
     if verb in ("review", "approve", "reject", "reload") and ctx.person.role != "admin":
         return Reply(ctx.voice.say("Only an admin can use {p}{name}.", name=f"skills {verb}"), failed=True)
-    if verb in ("history", "restore", "review", "approve", "reject") and ctx.conversation.group:
+    if verb in ("history", "restore", "review", "approve", "reject") and not ctx.private:
         return ctx.voice.say("Ask me that in a private chat.")
     return await _VERBS[verb](ctx, words)
 
@@ -53,9 +54,8 @@ def _catalogue(ctx: Context) -> Catalogue:
 
 
 async def _view(ctx: Context) -> View:
-    here, toolset = ctx.conversation, ctx.hub.toolset(Skills)
-    who = Requester(ctx.person.id, ctx.person.role, here.account.workspace_id, here.id)
-    return await toolset.catalogue.view(who, toolset.resources.settings(), group=here.group)
+    who = Requester.of(ctx.conversation, ctx.person)
+    return await _catalogue(ctx).view(who, ctx.settings, await ctx.profile())
 
 
 async def _version(ctx: Context, words: list[str]) -> Version | None:
@@ -118,7 +118,7 @@ async def _restore(ctx: Context, words: list[str]) -> str | Reply:
 
 
 async def _review(ctx: Context, words: list[str]) -> str | Reply:
-    say, toolset = ctx.voice.say, ctx.hub.toolset(Skills)
+    say, catalogue = ctx.voice.say, _catalogue(ctx)
     if not words:
         waiting = await ctx.db.read(stored.waiting, ctx.scope)
         hint = say("Drafts waiting: {count}. Read one with {p}skills review NUMBER.", count=len(waiting))
@@ -127,14 +127,15 @@ async def _review(ctx: Context, words: list[str]) -> str | Reply:
     if not (version := await _version(ctx, words)):
         return Reply(say(_NO_VERSION), failed=True)
     try:
-        bundle = await asyncio.to_thread(read_folder, toolset.catalogue.shelf.version(version.digest))
+        bundle = await asyncio.to_thread(read_folder, catalogue.shelf.version(version.digest))
         findings = await asyncio.to_thread(scan, bundle)
-        if toolset.resources.settings().skills.second_opinion:
-            findings += await second_opinion(bundle, toolset.resources.models())
+        if ctx.settings.skills.second_opinion:
+            meter = Meter(ctx.db, ctx.hub.resources.settings, Requester.of(ctx.conversation, ctx.person))
+            findings += await second_opinion(bundle, ctx.hub.resources.models(), meter)
     except (SkillError, OSError) as error:
         return Reply(say("It could not be reviewed: {cause}", cause=error), failed=True)
     parts = [_line(ctx.voice, version), _fenced("\n".join(map(str, findings))) if findings else say("No findings.")]
-    if version.name in toolset.catalogue.stock.skills:
+    if version.name in catalogue.stock.skills:
         parts.append(say("It would take the place of the present skill {name}.", name=version.name))
     parts += await asyncio.to_thread(_contents, ctx, bundle, version)
     decide = say(

@@ -6,7 +6,6 @@ import posixpath
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ class Member(NamedTuple):
     size: int
     mode: int
     read: Callable[[], bytes]
+    changed_at: int = 0
 
 
 class File(NamedTuple):
@@ -60,7 +60,7 @@ def members_in(folder: Path, prefix: str = "") -> Iterator[Member]:
         if stat.S_ISDIR(status.st_mode) and prefix.count("/") < MAX_DEPTH:
             yield from members_in(folder / name, f"{prefix}{name}/")
         else:
-            yield Member(prefix + name, status.st_size, status.st_mode, partial(Path.read_bytes, folder / name))
+            yield Member(prefix + name, status.st_size, status.st_mode, (folder / name).read_bytes, status.st_ctime_ns)
 
 
 def by_skill(members: Iterable[Member]) -> dict[str, list[Member]]:

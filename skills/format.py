@@ -21,6 +21,9 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
+# YAML would silently drop "#general" and all after it, as a comment.
+_WITH_HASH = re.compile(r"^(description):[ \t]+((?=[^\s\"'>|].* #\S).*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
 
 class SkillError(Exception):
     """A skill cannot be used or installed. The message names the cause."""
@@ -44,7 +47,9 @@ def spelled(name: str) -> str:
 def text_of(data: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    matches = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"])
+    # A few arrows and emoji in UTF-8 would otherwise score better as Chinese.
+    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
     return None if match is None or "\0" in str(match) else str(match)
 
 
@@ -82,8 +87,8 @@ def parse(text: str, folder_name: str) -> Card:
     return Card(
         name,
         description[:MAX_DESCRIPTION],
-        None if tools == "" else read_allowed(tools if isinstance(tools, str) else " ".join(tools)),
-        tuple(requires.split()) if isinstance(requires, str) else (),
+        None if tools == "" else read_allowed(_one_line(tools if isinstance(tools, str) else " ".join(tools))),
+        tuple(_one_line(requires).split()) if isinstance(requires, str) else (),
     )
 
 
@@ -96,11 +101,12 @@ def _load(text: str) -> Any:
         return YAML(typ="base").load(text)  # every value is text, so `name: 2048` is a name
     except MarkedYAMLError as error:
         raise SkillError(f"line {error.problem_mark.line + 1} of {MAIN} is not valid YAML: {error.problem}") from None
-    except (YAMLError, ValueError, TypeError, RecursionError):
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError, OverflowError, RecursionError):
         raise SkillError(f"the front matter of {MAIN} is not valid YAML") from None
 
 
 def _fields(front: str) -> dict[Any, Any]:
+    front = _WITH_HASH.sub(_quoted, front.replace("\xa0", " "))  # as pasted from a web page
     try:
         fields = _load(front)
     except SkillError:
@@ -115,7 +121,11 @@ def _as_meant(field: re.Match[str]) -> str:
     try:
         _load(field[0])
     except SkillError:
-        if re.search(r"\n\s+allowed.?tools:", field[0], re.IGNORECASE):  # a limit must not vanish into prose
-            return field[0]
-        return f"{field[1]}: {json.dumps(field[2], ensure_ascii=False)}" + "\n" * field[2].count("\n")
+        return _quoted(field)
     return field[0]
+
+
+def _quoted(field: re.Match[str]) -> str:
+    if re.search(r"\n\s+allowed.?tools:", field[0], re.IGNORECASE):  # a limit must not vanish into prose
+        return field[0]
+    return f"{field[1]}: {json.dumps(field[2], ensure_ascii=False)}" + "\n" * field[2].count("\n")

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from skills.bundle import LITTER, MAX_DEPTH, Bundle, read_folder
+from skills.bundle import LITTER, MAX_DEPTH, Bundle
 from skills.format import MAIN, Card, SkillError, parse
-from skills.scanner import require_safe, scan
+from skills.scans import Scans
 
 BUILT_IN = Path(__file__).with_name("builtin")
 Origin = Literal["built-in", "installed", "workspace", "own"]
@@ -43,6 +43,7 @@ class Shelf:
     def __init__(self, home: Path) -> None:
         self.installed = home / "skills"
         self._drafts = home / "drafts"
+        self._scans = home / "cache/skill-scans.json"
 
     def likely_names(self) -> set[str]:
         """The folders' names, which are known long before `load` is done."""
@@ -53,25 +54,25 @@ class Shelf:
         built_in = [trusted(main.parent, "built-in", main.parent.name) for main in sorted(BUILT_IN.glob(f"*/{MAIN}"))]
         stock = Stock({skill.card.name: skill for skill in built_in}, {})
         if self.installed.exists():
-            self._load_under(self.installed, stock, 0)
+            self._load_under(self.installed, stock, scans := Scans(self._scans), 0)
+            scans.save()
         return stock
 
-    def _load_under(self, folder: Path, stock: Stock, depth: int) -> None:
+    def _load_under(self, folder: Path, stock: Stock, scans: Scans, depth: int) -> None:
         try:
             if depth and folder.is_symlink():
                 raise SkillError("it is a link: copy the folder, or install it")
             if depth and (main := _main(folder)):
-                bundle = read_folder(folder)
-                require_safe(scan(bundle))
-                if (twin := stock.skills.get(bundle.card.name)) and twin.origin == "installed":
+                card = scans.passed(folder)
+                if (twin := stock.skills.get(card.name)) and twin.origin == "installed":
                     raise SkillError(f"the skill in {twin.folder.name} has the same name")
-                stock.skills[bundle.card.name] = Skill(bundle.card, main, "installed")
+                stock.skills[card.name] = Skill(card, main, "installed")
                 return
-            known = len(stock.broken), dict(stock.skills) if depth == 1 else None
+            before = len(stock.broken), dict(stock.skills)
             for inner in sorted(folder.iterdir()) if depth < MAX_DEPTH else ():
                 if inner.is_dir() and not inner.name.startswith(".") and inner.name not in LITTER:
-                    self._load_under(inner, stock, depth + 1)
-            if known == (len(stock.broken), stock.skills):
+                    self._load_under(inner, stock, scans, depth + 1)
+            if depth == 1 and before == (len(stock.broken), stock.skills):
                 raise SkillError(f"there is no {MAIN} in it")
         except (SkillError, OSError) as error:
             stock.broken[folder] = str(error)

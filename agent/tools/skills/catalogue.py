@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from tenacity import retry, retry_if_exception_type, wait_exponential
 
 from agent.contract import Requester
+from agent.profile import Profile
 from agent.settings import Sections
 from agent.tools.skills.listing import listing
 from agent.toolset import Resources
@@ -23,14 +24,15 @@ from storage.database import P, T, Unavailable
 
 log = structlog.get_logger()
 VIEWS_KEPT = 256
+MEDIA = ("image", "video")
 
 
 class View:
     """The skills of one person in one kind of conversation."""
 
-    def __init__(self, known: dict[str, Skill], off: set[str], settings: Sections) -> None:
+    def __init__(self, known: dict[str, Skill], off: set[str], settings: Sections, profile: Profile) -> None:
         self.known, self.off = known, off
-        self.offered = {name: skill for name, skill in known.items() if _is_offered(skill, settings)}
+        self.offered = {name: skill for name, skill in known.items() if _is_offered(skill, settings, profile)}
         self.usable = {name: skill for name, skill in self.offered.items() if name not in off}
 
     @cached_property
@@ -46,18 +48,24 @@ def unmet(skill: Skill, settings: Sections) -> list[str]:
     """What the skill requires that is not set up."""
 
     def lacks(need: str) -> bool:
-        if need in ("image", "video"):
+        if need in MEDIA:
             return getattr(settings.media, need) is None
         if need == "bash" and settings.sandbox.kind == "none":
             return True
         rules = settings.agent.tools
-        return (rules.get(need) or next((rules[each] for each in rules if fnmatchcase(need, each)), "")) == "deny"
+        return (
+            next((rules[each] for each in (need, *rules) if each in rules and fnmatchcase(need, each)), None) == "deny"
+        )
 
     return list(filter(lacks, skill.card.requires))
 
 
-def _is_offered(skill: Skill, settings: Sections) -> bool:
-    return skill.card.name not in settings.skills.disabled and not unmet(skill, settings)
+def _is_offered(skill: Skill, settings: Sections, profile: Profile) -> bool:
+    card = skill.card
+    allowed = profile.allows_skill(card.name) and all(
+        need in MEDIA or profile.allows_tool(need) for need in card.requires
+    )
+    return allowed and card.name not in settings.skills.disabled and not unmet(skill, settings)
 
 
 class Catalogue:
@@ -73,17 +81,18 @@ class Catalogue:
         self._changing = asyncio.Lock()
         self._ready = asyncio.Event()
 
-    async def view(self, who: Requester, settings: Sections, *, group: bool) -> View:
-        """A person's own skills stay out of groups, where others could ask what they say."""
+    async def view(self, who: Requester, settings: Sections, profile: Profile) -> View:
+        """A person's own skills are only in their private chats, since others could ask what they say."""
         await self._ready.wait()
         if settings is not self._settings:
             self._settings = settings
             self._views.clear()
-        own, off = {} if group else self._own.get(who.person_id, {}), self._off.get(who.person_id, set())
-        key = (who.workspace_id, who.role == "guest", bool(own), who.person_id if own or off else None)
+        own = self._own.get(who.person_id, {}) if who.audience == "person" else {}
+        off = self._off.get(who.person_id, set())
+        key = (who.workspace_id, who.role, profile.name, profile.mode, bool(own), who.person_id if own or off else None)
         if (view := self._views.get(key)) is None:
-            known = {} if who.role == "guest" else self.stock.skills | self._shared.get(who.workspace_id, {}) | own
-            view = self._views[key] = View(known, off, settings)
+            known = self.stock.skills | self._shared.get(who.workspace_id, {}) | own
+            view = self._views[key] = View(known, off, settings, profile)
         return view
 
     async def reload(self) -> None:

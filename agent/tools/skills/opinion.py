@@ -7,6 +7,7 @@ from typing import Literal
 from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic import BaseModel, ValidationError
 
+from agent.budgets import Meter, OverBudget
 from agent.models import ModelError, Models
 from agent.tokens import estimate, head
 from skills.bundle import Bundle
@@ -33,14 +34,20 @@ class _Opinion(BaseModel):
     findings: list[_Remark]
 
 
-async def second_opinion(bundle: Bundle, models: Models) -> list[Finding]:
+async def second_opinion(bundle: Bundle, models: Models, meter: Meter | None = None) -> list[Finding]:
     """Raises SkillError if none could be had, since silence would read as approval."""
     if not (chain := models.chain("")):
         raise SkillError("a second opinion needs a model, and none is set up")
     shown, unread = await asyncio.to_thread(_fitted, bundle, min(MOST_TOKENS, chain[0].input_tokens // 2))
     try:
+        if meter:
+            await meter.check()
         reply = await chain[0].ask([SystemMessage(_TASK), HumanMessage(shown)], None, lambda _: None)
+        if meter:
+            await meter.charge(await chain[0].usage(reply, estimate(shown)))
         opinion = _Opinion.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+    except OverBudget as limit:
+        raise SkillError(f"a second opinion would pass the {limit} budget") from None
     except ModelError as error:
         raise SkillError(f"the model gave no second opinion: {error}") from None
     except ValidationError:

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import aiohttp
-from cachetools import LRUCache
 
-from agent.contract import Entry
+from agent.contract import Entry, Turn
 from agent.settings import Sections
 from agent.tokens import head
 from agent.tools.base import Context, Result, Tool, ToolError, tool
@@ -22,7 +21,6 @@ from skills.shelf import Shelf, Skill
 
 CREATOR, REVIEWER = "skill-creator", "skill-reviewer"
 MAX_BRIEFED_TOKENS = 12_000
-TURNS_KEPT = 4096
 
 
 class Skills(Toolset):
@@ -31,11 +29,14 @@ class Skills(Toolset):
         self.catalogue = Catalogue(resources)
         self._load = tool(read_only=True)(self.load_skill)
         self._save = Drafts(self.catalogue, resources.db).tool
-        # By conversation, for sub-agents: they inherit only marks, and do not outlive the process.
-        self._read_by_parent: LRUCache[int, list[str]] = LRUCache(TURNS_KEPT)
+        # By the thread's folder, for sub-agents: they inherit only marks, and do not outlive the process.
+        self._read_by_parent: dict[Path, list[str]] = {}
 
     async def run(self) -> None:
         await self.catalogue.reload()
+
+    def finished(self, turn: Turn) -> None:
+        self._read_by_parent.pop(turn.folder, None)
 
     def understands(self, command: str) -> bool:
         return spelled(command) in self.catalogue.names
@@ -82,10 +83,10 @@ class Skills(Toolset):
         return [Diagnosis(True, f"{len(stock.skills)} loaded"), *broken]
 
     async def _view(self, scope: Scope) -> View:
-        return await self.catalogue.view(scope.turn.requester, scope.settings, group=scope.turn.group)
+        return await self.catalogue.view(scope.turn.requester, scope.settings, scope.profile)
 
     def _loaded(self, scope: Scope) -> list[str]:
-        here, read = scope.turn.requester.conversation_id, read_in(scope.rows)
+        here, read = scope.turn.folder, read_in(scope.rows)
         if scope.subagent:
             read += self._read_by_parent.get(here, ())
         else:
@@ -116,5 +117,5 @@ def _why_not(view: View, name: str) -> str:
     if name in view.offered:
         return f"This person has switched the skill {name} off; `/skills on {name}` switches it on"
     if name in view.known:
-        return f"The skill {name} is disabled, or needs something that an admin has not set up"
+        return f"The skill {name} is disabled or not allowed here, or needs something that is not set up"
     return f"There is no skill {name} here"
