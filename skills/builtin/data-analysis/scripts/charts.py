@@ -80,6 +80,8 @@ def _series(names: Sequence[str], rows: Records) -> tuple[list[Any], Series]:
     for name, column in zip(names[1:], columns, strict=True):
         if any(isinstance(cell, str) for cell in column):
             raise BadInput(f"Column {name!r} is not numbers. Select the label first, and then numbers.")
+    if all(cell is None for column in columns for cell in column):
+        raise BadInput("The query gave no numbers to draw.")
     return list(first), {n: [np.nan if c is None else c for c in cs] for n, cs in zip(names[1:], columns, strict=True)}
 
 

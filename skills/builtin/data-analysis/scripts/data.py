@@ -101,7 +101,9 @@ def query(tables: Sequence[Table], sql: str) -> tuple[list[str], Records]:
             records = zip(*(column.cells for column in columns), strict=True)
             db.executemany(f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})", records)
         cursor = db.execute(sql)
-        return [column[0] for column in cursor.description or ()], cursor.fetchall()
+        if not cursor.description:
+            raise BadInput("--sql must be a SELECT. The files themselves are never changed.")
+        return [column[0] for column in cursor.description], cursor.fetchall()
     except sqlite3.Error as error:
         known = "; ".join(f"{quoted(name)} ({columns})" for name, columns in schema.items())
         raise BadInput(f"SQL: {error}. Text goes in 'single quotes'. The tables are: {known}") from None

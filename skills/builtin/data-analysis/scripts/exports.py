@@ -31,10 +31,10 @@ def _json(path: Path, names: Sequence[str], rows: Records) -> None:
 
 
 def _workbook(path: Path, names: Sequence[str], rows: Records) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell, WriteOnlyCell
-    from openpyxl.styles import Font, PatternFill
-    from openpyxl.utils import get_column_letter
+    from openpyxl import Workbook  # type: ignore[import-untyped]
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell, WriteOnlyCell  # type: ignore[import-untyped]
+    from openpyxl.styles import Font, PatternFill  # type: ignore[import-untyped]
+    from openpyxl.utils import get_column_letter  # type: ignore[import-untyped]
 
     if len(rows) > _MAX_SHEET_ROWS or any(len(str(cell)) > _MAX_CELL_CHARACTERS for row in rows for cell in row):
         raise BadInput("There are more rows, or longer texts, than a sheet holds. Write a .csv file.")

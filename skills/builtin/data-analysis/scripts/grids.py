@@ -71,7 +71,7 @@ def _delimiter(text: str) -> str:
 
 
 def _sheets(data: bytes, wanted: Sequence[str]) -> Iterator[Grid]:
-    from openpyxl import load_workbook
+    from openpyxl import load_workbook  # type: ignore[import-untyped]
 
     if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_UNPACKED_BYTES:
         raise BadInput(f"The workbook unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB.")

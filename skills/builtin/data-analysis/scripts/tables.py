@@ -81,7 +81,15 @@ def _header_row(rows: Rows) -> int:
             f"Row {number} should be the header but holds {plain(data[0])!r}. Give the header's row with "
             "--header-row N, or --header-row 0 if there is none. For a single column, add --delimiter none."
         )
+    for later, rival in sample.items():  # as after a block such as "Company, Acme"
+        if later > number and later - 1 not in rows and rival != row and _heads(rival, rows.get(later + 1, []), usual):
+            raise BadInput(f"Rows {number} and {later} could each be the header. Choose, as in --header-row {later}.")
     return number
+
+
+def _heads(row: Sequence[Cell], below: Sequence[Cell], width: int) -> bool:
+    words = [cell for cell in row if str(cell).lower() not in values.MISSING and not values.is_value(cell)]
+    return len(words) >= max(2, width) and any(map(values.is_value, below))
 
 
 def _footnotes(rows: Rows) -> list[int]:
@@ -215,7 +223,7 @@ def table(grid: Grid, options: Options) -> Table:
 
     leave_out("above the header", [n for n in grid.rows if n < top])
     leave_out("repeated headers", [n for n, row in rows.items() if row == header])
-    leave_out("footnotes", _footnotes(rows))
+    leave_out("footnotes", _footnotes(rows) if len(header) > 1 else [])
     leave_out("totals", list(_totals(rows, options.totals)))
     if grid.delimiter and top and options.header_row is None:
         for number, row in rows.items():

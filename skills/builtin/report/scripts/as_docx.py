@@ -15,7 +15,8 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Mm, Pt, RGBColor
 from docx.text.paragraph import Paragraph
-from markup import ACCENT, INK, MUTED, NAVY, TINT, Node
+from markdown_it.tree import SyntaxTreeNode as Node
+from markup import ACCENT, INK, MUTED, NAVY, TINT
 
 _WIDTH, _PICTURE_HEIGHT = 160, 130  # millimetres
 # Size, colour, and the space before and after, in points.

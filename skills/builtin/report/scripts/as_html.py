@@ -6,7 +6,7 @@ from pathlib import Path
 
 import markup
 from citations import Report
-from markup import Node
+from markdown_it.tree import SyntaxTreeNode as Node
 
 _STYLE = Path(__file__).parent.parent / "assets" / "report.css"
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from markdown_it.rules_inline import StateInline
-from markup import BadInput, Markdown, Node
+from markdown_it.tree import SyntaxTreeNode as Node
+from markup import BadInput, Markdown
 
 _CITATION = re.compile(r"\[\^?(\d{1,3}(?: ?[-–,，] ?\d{1,3})*)]")
 _SOURCE = re.compile(r"(?:[-*] +)?\[\^?(\d{1,3})]:? *(.*)")

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import markup
 import outline
 import pptx
-from markup import ACCENT, INK, MUTED, NAVY, TINT, BadInput, Node, Span
+from markdown_it.tree import SyntaxTreeNode as Node
+from markup import ACCENT, INK, MUTED, NAVY, TINT, BadInput, Span
 from outline import GAP, INDENT, LINE, Line, Slide
 from pptx.dml.color import RGBColor
 from pptx.enum.dml import MSO_THEME_COLOR as Theme

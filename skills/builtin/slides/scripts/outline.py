@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import markup
-from markup import BadInput, Node, Span
+from markdown_it.tree import SyntaxTreeNode as Node
+from markup import BadInput, Span
 
 LINE, GAP, INDENT = 1.25, 0.55, 36  # the first two are multiples of the font's size
 Item = TypeVar("Item")
