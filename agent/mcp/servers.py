@@ -70,7 +70,9 @@ class Server(Block):
     headers: dict[str, str] = Field(default={}, repr=False)
     oauth: OAuth | None = None
     description: str = ""
-    timeout: float | None = Field(default=None, gt=0, validation_alias=AliasChoices("tool_call_timeout", "timeout"))
+    timeout: float | None = Field(
+        default=None, gt=0, le=86_400, validation_alias=AliasChoices("tool_call_timeout", "timeout")
+    )
     routing: Routing = Field(default_factory=Routing)
     tools: dict[str, ToolOptions] = {}
     only: list[str] = ["*"]
