@@ -47,3 +47,14 @@ class Voice:
         """Translate and fill in. `{p}` is the command prefix, and values stay text."""
         filled = {name: literal(value) for name, value in values.items()}
         return _catalogue(self.language).gettext(message).format(p=self.prefix, **filled)
+
+
+class Refusal(ValueError):
+    """Why something cannot be done, for whoever asked. The message is marked with `later`."""
+
+    def __init__(self, message: str, **values: object) -> None:
+        super().__init__(message.format(p="!", **values))
+        self._message, self._values = message, values
+
+    def told(self, voice: Voice) -> str:
+        return voice.say(self._message, **self._values)

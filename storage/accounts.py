@@ -56,6 +56,11 @@ def _workspace(db: Connection, name: str) -> int:
     return found or int(db.execute(insert(workspaces).values(name=name).returning(workspaces.c.id)).scalar_one())
 
 
+def workspaces_by_name(db: Connection) -> dict[str, int]:
+    """The workspace in which each channel last was."""
+    return {row.name: row.workspace_id for row in db.execute(select(accounts).order_by(accounts.c.id))}
+
+
 def state(db: Connection, account_id: int) -> dict[str, str]:
     query = select(account_state.c.key, account_state.c.value).where(account_state.c.account_id == account_id)
     return {key: value for key, value in db.execute(query)}  # noqa: C416 - a result has keys(), which misleads dict()

@@ -1,6 +1,6 @@
 """Slack behind the channel contract."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 
 import aiohttp
@@ -11,9 +11,11 @@ from channels.markdown import Block, Document, Prose, Span
 from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
 from channels.slack import connection, files, render
 from channels.slack.api import Api, Bot
-from channels.slack.inbound import Profile, Reader, is_response_url
+from channels.slack.directory import Directory
+from channels.slack.inbound import Reader, is_response_url
 from channels.slack.outbound import Writer
 from channels.slack.setup import SCOPES, STEPS, SlackSettings
+from channels.teams import Line, Room, Standing
 
 
 class Slack(Channel[SlackSettings]):
@@ -43,6 +45,7 @@ class Slack(Channel[SlackSettings]):
         await self._api.socket_url()
         bot = Bot(me["team_id"], me["user_id"], me["bot_id"])
         self._reader, self._writer = Reader(bot), Writer(self._api, bot)
+        self._directory = Directory(self._api, self._reader)
         return Identity(f"{bot.team}:{bot.user}", me["user"], bot.team)
 
     async def listen(self, inbox: Inbox) -> None:
@@ -77,9 +80,23 @@ class Slack(Channel[SlackSettings]):
         if sender.id.startswith("B"):  # a webhook, which is no user
             return sender
         user = (await self._api.get("users.info", user=sender.id, include_locale=True))["user"]
-        name = Profile.model_validate(user.get("profile", {})).shown or user["name"]
-        self._reader.names[sender.id] = name
-        return replace(sender, name=name, locale=user.get("locale", ""))
+        self._directory.note(user)
+        return replace(sender, name=self._reader.names[user["id"]], locale=user.get("locale", ""))
+
+    async def standings(self, users: Collection[str]) -> dict[str, Standing]:
+        return await self._directory.standings(users)
+
+    async def room(self, name_or_id: str) -> Room | None:
+        return await self._directory.room(name_or_id)
+
+    async def members(self, chat: str) -> set[str]:
+        return await self._directory.members(chat)
+
+    async def private_chat(self, user: str) -> str:
+        return str((await self._api.get("conversations.open", users=user))["channel"]["id"])
+
+    async def history(self, chat: str, topic: str, since: float, most: int) -> list[Line]:
+        return await self._directory.history(chat, topic, since, most)
 
     async def diagnose(self) -> list[Advice]:
         granted = (await self._api.get("auth.test")).headers.get("X-OAuth-Scopes")

@@ -4,19 +4,18 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
 from aiolimiter import AsyncLimiter
-from pydantic import ValidationError
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
 
 from channels.contract import Inbox
 from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Inbound
 from channels.slack.api import Api, Json, TooMany
-from channels.slack.inbound import Post, Reader, is_group
+from channels.slack.inbound import Post, Reader, is_group, parsed
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -106,7 +105,7 @@ class CatchUp:
         """Newest first. The last page runs on past the gap, and so shows older threads with new replies."""
         posts: list[Post] = []
         async for page in self._pages("conversations.history", "messages", channel=chat):
-            posts += _parsed(page)
+            posts += parsed(page)
             if posts and float(posts[-1].ts) <= self._since:
                 break
         return posts
@@ -114,7 +113,7 @@ class CatchUp:
     async def _replies(self, chat: str, root: str) -> list[Post]:
         oldest = f"{self._since:.6f}"
         pages = self._pages("conversations.replies", "messages", channel=chat, ts=root, oldest=oldest)
-        return [post async for page in pages for post in _parsed(page)]
+        return [post async for page in pages for post in parsed(page)]
 
     async def _pages(self, method: str, field: str, **args: object) -> AsyncIterator[list[Json]]:
         try:
@@ -141,11 +140,3 @@ class CatchUp:
 def _pause(state: RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     return (error.seconds if isinstance(error, RetryLater) else 0) or 2.0**state.attempt_number / 4
-
-
-def _parsed(page: list[Json]) -> Iterator[Post]:
-    for raw in page:
-        try:
-            yield Post.model_validate(raw)
-        except ValidationError:
-            log.warning("Skipped a Slack message that could not be parsed")

@@ -1,15 +1,19 @@
 """Slack's events, commands and button presses as Inbound messages."""
 
+import logging
 import re
 import time
+from collections.abc import Iterator
 from typing import Annotated
 
 from cachetools import LRUCache
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from channels.messages import Attachment, Inbound, Quote, Sender
 from channels.slack.api import Bot, Json
+from channels.teams import Line
 
+log = logging.getLogger(__name__)
 Ts = Annotated[str, StringConstraints(pattern=r"^\d+\.\d+$")]
 
 _SPOKEN = {None, "bot_message", "file_share", "me_message", "thread_broadcast"}  # other subtypes are housekeeping
@@ -68,6 +72,14 @@ class Post(Stamp):
         """The thread that this replies in. A root names itself as its thread once it has replies."""
         return self.thread_ts if self.thread_ts and self.thread_ts != self.ts else ""
 
+    @property
+    def mentioned(self) -> set[str]:
+        return {target[1:] for target, _ in _TOKEN.findall(self.text or "") if target.startswith("@")}
+
+    @property
+    def people(self) -> set[str]:
+        return self.mentioned | ({self.user} if self.user else set())
+
 
 class Event(BaseModel):
     channel: str
@@ -100,6 +112,14 @@ class Press(BaseModel):
     actions: Annotated[list[Action], Field(min_length=1)]
     response_url: str
     message: Post | None = None  # absent if only the presser can see it
+
+
+def parsed(page: list[Json]) -> Iterator[Post]:
+    for raw in page:
+        try:
+            yield Post.model_validate(raw)
+        except ValidationError:
+            log.warning("Skipped a Slack message that could not be parsed")
 
 
 def is_group(chat: str) -> bool:
@@ -159,6 +179,13 @@ class Reader:
             route=post.user_team or "",
         )
 
+    def line(self, post: Post) -> Line | None:
+        """A post as history, the bot's own too."""
+        texts = [post.text, *(card.text for card in post.attachments)]
+        text = " ".join([*filter(None, map(self._readable, texts)), *(f"[{file.name}]" for file in post.files)])
+        author = post.bot_profile.shown or self.names.get(post.user or "") or post.user or post.bot_id or ""
+        return Line(post.ts, author, text, float(post.ts)) if text and post.subtype in _SPOKEN else None
+
     def _event(self, raw: object) -> Inbound | None:
         event = Event.model_validate(raw)
         if event.subtype != "message_changed":
@@ -194,7 +221,7 @@ class Reader:
 
     def _calls_us(self, post: Post) -> bool:
         """A mention does, and so does a reply under our own post, unless it turns to someone else."""
-        mentioned = {target[1:] for target, _ in _TOKEN.findall(post.text or "") if target.startswith("@")}
+        mentioned = post.mentioned
         return self.bot.user in mentioned or (post.parent_user_id == self.bot.user and not mentioned)
 
     def _quote(self, shared: list[Card]) -> Quote | None:

@@ -1,1 +1,1 @@
-"""Teams."""
+"""Teams: who belongs, which chat may be read into which, and workspaces that are added while running."""

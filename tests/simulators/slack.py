@@ -135,10 +135,17 @@ class Channel:
     chat: str
     user: str
     messages: dict[str, Message] = field(default_factory=dict)
+    members: set[str] = field(default_factory=lambda: {BOT_USER})
+    name: str = ""
+    private: bool = False
 
     @property
     def direct(self) -> bool:
         return self.id.startswith("D")
+
+    @property
+    def kind(self) -> str:
+        return "im" if self.direct else "private_channel" if self.private else "public_channel"
 
 
 class Slack(Platform):
@@ -172,6 +179,7 @@ class Slack(Platform):
         self.statuses: dict[str, list[str]] = defaultdict(list)  # by chat
         self.acked: dict[str, float] = {}  # event id -> perf_counter
         self.lose_response: set[str] = set()  # the next call of each method here lands, but gets no answer
+        self.people: dict[str, Json] = defaultdict(dict)  # by user: fields such as is_restricted or team_id
         self.base = ""
         self._channels: dict[str, Channel] = {}
         self._users = {BOT_USER}
@@ -256,6 +264,13 @@ class Slack(Platform):
         self._said[payloads[0]["event_id"]] = payloads
         await asyncio.sleep(0)
         return str(payloads[0]["event_id"])
+
+    def room(self, chat: str, name: str, members: Sequence[str], *, private: bool = False) -> None:
+        """Make or change a channel. Whoever writes in one also joins it."""
+        channel = self._open(chat, members[0], True)
+        channel.name, channel.private = name, private
+        channel.members = {BOT_USER, *(f"U{user}" for user in members)}
+        self._users |= channel.members
 
     async def preview_link(self, event_id: str) -> str:
         """Slack reports an earlier post again, because its link preview has loaded."""
@@ -440,7 +455,9 @@ class Slack(Platform):
     def _open(self, chat: str, user: str, group: bool) -> Channel:
         self._users.add(f"U{user}")
         key = ("C" if group else "D") + chat
-        return self._channels.setdefault(key, Channel(key, chat, f"U{user}"))
+        channel = self._channels.setdefault(key, Channel(key, chat, f"U{user}"))
+        channel.members.add(f"U{user}")
+        return channel
 
     def _channel(self, key: object, *, or_user: bool = False) -> Channel:
         found = self._channels.get(str(key))
@@ -708,15 +725,19 @@ class Slack(Platform):
                 return {"channel": self._describe(self._channel(args.get("users") or args["channel"], or_user=True))}
             case "conversations.list" | "users.conversations":
                 types = args.get("types", "public_channel").split(",")
-                found = [c for c in self._channels.values() if ("im" if c.direct else "public_channel") in types]
+                found = [c for c in self._channels.values() if c.kind in types]
                 found = [c for c in found if c.chat not in self.not_member]
                 return {"channels": [self._describe(c) for c in found], "response_metadata": {"next_cursor": ""}}
             case "users.info":
                 need(args.get("user") in self._users, "user_not_found")
-                name = f"user{args['user'][1:]}"
-                user = {"id": args["user"], "team_id": self.team, "name": name, "real_name": name}
-                user |= {"locale": "en-US"} if flag(args.get("include_locale")) else {}
-                return {"user": user | {"is_bot": args["user"] == BOT_USER, "profile": {"display_name": name}}}
+                locale = {"locale": "en-US"} if flag(args.get("include_locale")) else {}
+                return {"user": self._user(args["user"]) | locale}
+            case "users.list":
+                return {
+                    "members": [self._user(user) for user in self._users if self._user(user)["team_id"] == self.team]
+                }
+            case "conversations.members":
+                return {"members": sorted(self._channel(args.get("channel")).members)}
             case "bots.info":
                 return {"bot": {"id": BOT, "app_id": APP, "user_id": BOT_USER, "name": "hubbub"}}
         raise Refused("unknown_method", "(or one that is not simulated)")
@@ -797,4 +818,10 @@ class Slack(Platform):
     def _describe(self, channel: Channel) -> Json:
         if channel.direct:
             return {"id": channel.id, "is_im": True, "user": channel.user}
-        return {"id": channel.id, "name": f"room-{channel.chat}", "is_channel": True, "is_im": False, "is_member": True}
+        named = {"id": channel.id, "name": channel.name or f"room-{channel.chat}", "is_private": channel.private}
+        return named | {"is_channel": True, "is_im": False, "is_member": True}
+
+    def _user(self, user: str) -> Json:
+        name = f"user{user[1:]}"
+        plain = {"id": user, "team_id": self.team, "name": name, "real_name": name, "deleted": False}
+        return plain | {"is_bot": user == BOT_USER, "profile": {"display_name": name}} | self.people[user[1:]]
