@@ -19,6 +19,7 @@ lint: | $(UV)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(RUN) mypy --no-namespace-packages skills/builtin/*/scripts/*.py
 	$(RUN) lint-imports
 
 .uv/bin/uv:

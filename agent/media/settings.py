@@ -11,6 +11,8 @@ class Provider(BaseModel):
     model: str = Field(min_length=1)
     base_url: str = Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")
     api_key: SecretStr | None = None
+    price: float | None = Field(default=None, ge=0)  # of one result, for the budgets
+    currency: str = Field(default="USD", pattern="^[A-Z]{3}$")
     timeout: float = Field(default=600, gt=0)  # seconds, from the request to the end of the download
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from agent.budgets import OverBudget
+from agent.contract import Usage
 from agent.folders import MOUNT, Folders
 from agent.media.settings import Provider
 from agent.tools.base import Context, Tool, ToolError, tool
@@ -18,6 +20,7 @@ from agent.toolset import Offer, Scope, Toolset
 if TYPE_CHECKING:
     from agent.media.provider import Client, Reference
 
+IMAGE_DOLLARS, VIDEO_DOLLARS = 0.2, 2.0  # guesses, where no price is set
 MAX_REFERENCES = 16
 MAX_REFERENCE_BYTES = 50 << 20  # for all of a call's together
 _PICTURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "webp": rb"RIFF....WEBP"}
@@ -64,13 +67,22 @@ class Media(Toolset):
 
     @cached_property
     def _video(self) -> Tool:
-        return tool(read_only=False, parallel=True)(self.generate_video)
+        return tool(read_only=False)(self.generate_video)
 
-    def _client(self, provider: Provider | None) -> "Client":
+    async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> "Client":
+        """Charges first, since a result that is abandoned is billed all the same."""
         from agent.media.provider import Client
 
         if provider is None:
             raise ToolError("This provider is no longer configured")
+        meter, price = context.scope.turn.meter, provider.price
+        try:
+            await meter.check()
+        except OverBudget as limit:
+            raise ToolError(f"The {limit} budget is used up") from None
+        await meter.charge(
+            Usage(cost=usual_price, currency="USD") if price is None else Usage(cost=price, currency=provider.currency)
+        )
         return Client(self.resources.http, provider)
 
     async def generate_image(
@@ -83,7 +95,8 @@ class Media(Toolset):
     ) -> str:
         """Make a picture in outputs. references: paths of pictures to edit or draw on. size: like 1536x1024."""
         pictures = await asyncio.to_thread(_references, context.folders, references)
-        data = await self._client(context.scope.settings.media.image).image({"prompt": prompt, "size": size}, pictures)
+        client = await self._client(context, context.scope.settings.media.image, IMAGE_DOLLARS)
+        data = await client.image({"prompt": prompt, "size": size}, pictures)
         return await _save(context.folders, name, data, _PICTURES)
 
     async def generate_video(
@@ -92,5 +105,6 @@ class Media(Toolset):
         """Make a short video in outputs, which takes minutes. reference: path of a picture to start from."""
         pictures = await asyncio.to_thread(_references, context.folders, [reference] if reference else [])
         options = {"prompt": prompt, "seconds": seconds, "size": size}
-        data = await self._client(context.scope.settings.media.video).video(options, pictures)
+        client = await self._client(context, context.scope.settings.media.video, VIDEO_DOLLARS)
+        data = await client.video(options, pictures)
         return await _save(context.folders, name, data, _VIDEOS)

@@ -82,7 +82,9 @@ class Bubblewrap:
                 arguments += ["--remount-ro", folder]
             arguments += ["--info-fd", str(reported), "--", *command]
             watch = _Watch(info, settings)
-            return await process.supervise(arguments, env, Path("/"), settings, pass_fds=passed, excess=watch.excess)
+            return await process.supervise(
+                arguments, env, Path("/"), folders.root, settings, pass_fds=passed, excess=watch.excess
+            )
 
 
 class _Watch:

@@ -22,7 +22,9 @@ class Host:
         skills = await asyncio.to_thread(_prepare, folders)
         try:
             env = process.environment(str(folders.root / "home")) | {"SKILLS": skills.name}
-            return await process.supervise(process.shell(command, settings), env, folders.root / "workspace", settings)
+            return await process.supervise(
+                process.shell(command, settings), env, folders.root / "workspace", folders.root, settings
+            )
         finally:
             await asyncio.to_thread(skills.cleanup)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -61,12 +62,13 @@ async def supervise(
     arguments: Sequence[str],
     env: Mapping[str, str],
     cwd: Path,
+    files: Path,
     settings: SandboxSettings,
     *,
     pass_fds: Sequence[int] = (),
     excess: Callable[[], str] | None = None,
 ) -> Finished:
-    """`excess` is called in a thread while the command runs, and names any limit that it has passed."""
+    """`files` is on the disk that it writes to. `excess` is called in a thread, and names any limit that it has passed."""
     loop = asyncio.get_running_loop()
     output, most = bytearray(), settings.output_mb << 20
     too_long = f"it printed more than {settings.output_mb} MB"
@@ -83,6 +85,12 @@ async def supervise(
             loop.remove_reader(reading)
             end(too_long)
 
+    def disk_low() -> str:
+        low = shutil.disk_usage(files).free < settings.keep_free_mb << 20
+        return f"less than {settings.keep_free_mb} MB of the disk is free" if low else ""
+
+    if reason := disk_low():
+        return Finished(b"", 1, reason)
     with ExitStack() as stack:
         reading, writing = pipe(stack)
         lifeline, _ = pipe(stack)
@@ -107,7 +115,7 @@ async def supervise(
         stack.callback(loop.call_later(settings.timeout, end, f"it ran for more than {settings.timeout:g} s").cancel)
         try:
             while not (await asyncio.wait([ended], timeout=WATCH_SECONDS))[0]:
-                if excess and (reason := await asyncio.to_thread(excess)):
+                if reason := await asyncio.to_thread(lambda: disk_low() or (excess and excess())):
                     end(reason)
         finally:
             with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has exited

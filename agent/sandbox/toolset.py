@@ -71,6 +71,8 @@ class Shell(Toolset):
 
 
 def _offer(sandbox: Sandbox, settings: SandboxSettings) -> Offer:
+    slots = asyncio.Semaphore(settings.max_commands)
+
     def needs_approval(context: Context, arguments: Arguments) -> bool:
         # With a network, a page that the agent has read could have it send files away.
         steered = any(source != "bash" for source in context.scope.marks(UNTRUSTED))
@@ -82,7 +84,8 @@ def _offer(sandbox: Sandbox, settings: SandboxSettings) -> Offer:
         if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"A command may have at most {MAX_COMMAND_BYTES:,} bytes, and no NUL. Use write_file")
         try:
-            done = await sandbox.run(command, context.folders, settings)
+            async with slots:
+                done = await sandbox.run(command, context.folders, settings)
         except Unavailable as error:
             raise ToolError(str(error)) from None
         text = done.output.decode(errors="replace").replace("\0", "\ufffd")

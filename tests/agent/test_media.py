@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from tests.simulators.base import serve as listen
+from tests.simulators.model import Answer
 from tests.skills.test_builtin import Chat, png
 
 KEY = "sk-media-777"
@@ -150,3 +151,12 @@ async def test_a_failure_names_its_cause_and_never_the_key(start, provider, monk
 
 async def test_a_silent_provider_is_given_up_on(start):
     assert "did not finish within 0.05 seconds" in (await (await start("image", timeout=0.05)).calls(DRAW)).output
+
+
+async def test_a_picture_counts_against_the_budget(serve, telegram, model, provider):
+    provider.answers = [DRAWN]
+    model.play(Answer(tool=DRAW))
+    await serve(telegram, media={"image": {"model": "painter", "base_url": provider.url, "price": 11}})
+    await telegram.say("1", "1", "draw")
+    await telegram.wait_for("1", "budget for one answer")
+    assert len(model.calls) == 1

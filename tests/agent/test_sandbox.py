@@ -169,6 +169,7 @@ HOLD = "python -c 'import time; held = b\"x\" * (40 << 20); time.sleep(60)'"
         ("sleep 60", {"timeout": 0.2}, "it ran for more than 0.2 s"),
         ("for n in {1..20}; do sleep 60 & done; wait", {"processes": 16}, "it had more than 16 processes and threads"),
         (f"{HOLD} & {HOLD}", {"memory_mb": 64}, "it used more than 64 MB of memory"),
+        ("true", {"keep_free_mb": 1 << 40}, "of the disk is free"),
         ("python -c 'bytearray(100 << 20)'", {"memory_mb": 64}, "MemoryError"),
         ("head -c 2M /dev/zero > big; ls -s --block-size=K big", {"file_mb": 1}, "File size limit exceeded"),
         ("head -c 20M /dev/zero > /tmp/big", {"memory_mb": 64}, "No space left"),
