@@ -83,7 +83,7 @@ class Bubblewrap:
             arguments += ["--info-fd", str(reported), "--", *command]
             watch = _Watch(info, settings)
             return await process.supervise(
-                arguments, env, Path("/"), folders.root, settings, pass_fds=passed, excess=watch.excess
+                arguments, env, Path("/"), self._home, settings, pass_fds=passed, excess=watch.excess
             )
 
 

@@ -68,7 +68,7 @@ async def supervise(
     pass_fds: Sequence[int] = (),
     excess: Callable[[], str] | None = None,
 ) -> Finished:
-    """`files` is on the disk that it writes to. `excess` is called in a thread, and names any limit that it has passed."""
+    """`files` is on the disk that it writes to. `excess`, called in a thread, names any limit that it has passed."""
     loop = asyncio.get_running_loop()
     output, most = bytearray(), settings.output_mb << 20
     too_long = f"it printed more than {settings.output_mb} MB"
@@ -85,8 +85,10 @@ async def supervise(
             loop.remove_reader(reading)
             end(too_long)
 
+    disk = next(folder for folder in (files, *files.parents) if folder.exists())  # a new home is not there yet
+
     def disk_low() -> str:
-        low = shutil.disk_usage(files).free < settings.keep_free_mb << 20
+        low = shutil.disk_usage(disk).free < settings.keep_free_mb << 20
         return f"less than {settings.keep_free_mb} MB of the disk is free" if low else ""
 
     if reason := disk_low():
