@@ -5,7 +5,7 @@ splitting and reconnecting belong to the hub.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -39,7 +39,8 @@ class Capabilities:
     max_upload: int = 0  # bytes; 0 if files cannot be sent
     max_download: int = 100 << 20
     buttons: bool = False
-    idempotent: bool = False  # a send that repeats a key shows once
+    max_parts: int = 0  # where sends are rationed: a longer answer goes as a file, and a backlog is merged
+    idempotent_seconds: float = 0  # for how long a send or a first preview that repeats a key shows once
     reads_back: bool = False  # find_sent works
     push: bool = True  # false if a send can be Parked
     command_prefix: str = "/"  # the spelling that works everywhere on this platform
@@ -47,6 +48,7 @@ class Capabilities:
     group_rate: Rate | None = None  # defaults to chat_rate
     account_rate: Rate | None = None
     preview_rate: Rate | None = None  # one budget for all of the account's previews
+    free_updates: bool = False  # changing a preview does not count against the chat's rate
     preview_seconds: float = 1.0
     group_preview_seconds: float = 3.0
     typing_seconds: float = 0  # how often to repeat `typing`; 0 if there is no such signal
@@ -116,6 +118,8 @@ class Channel(ABC, Generic[S]):
     setup_steps: ClassVar[str]  # Markdown that `hubbub setup` shows before it asks for credentials
     exclusive: ClassVar[bool] = False  # even `identify` pushes another process off the account
     capabilities: Capabilities
+    # Opens a session for addresses that a stranger chose: public ones with TLS only. Set by the hub before `listen`.
+    guarded: Callable[[], aiohttp.ClientSession]
 
     def __init__(self, settings: S, http: aiohttp.ClientSession) -> None:
         """`http` carries the proxy and CA settings, so every request and socket goes through it."""
@@ -170,9 +174,16 @@ class Channel(ABC, Generic[S]):
         """Fill in the name and locale, where messages do not carry them. The hub caches the result."""
         return sender
 
+    async def complete(self, message: Inbound) -> Inbound:
+        """Fetch what a stored message lacks: a quote that has an `id`, or the name of an attachment that has none.
+
+        The hub looks for a quote that still has its `id` among the messages that it has stored itself.
+        """
+        return message
+
     async def publish_menu(self, menus: Mapping[str, Sequence[MenuItem]]) -> None:
         """Offer the commands in the platform's menu. Keyed by language, the default first."""
-        return None
+        return
 
     async def diagnose(self) -> list[Advice]:
         """What `hubbub doctor` should say beyond bad credentials. It must not disturb a running listener."""

@@ -14,6 +14,7 @@ class Sender:
     locale: str = ""
     is_bot: bool = False
     anonymous: bool = False  # a stand-in that many people share, so never admitted
+    colleague: bool | None = None  # a full member of the bot's organisation; None if this message does not tell
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,12 +24,13 @@ class Quote:
     text: str
     author: str = ""
     selected: str = ""
+    id: str = ""  # set if the platform sent only this, so that `text` is a stand-in: see Channel.complete
 
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
     ref: str  # what Channel.download needs; stored, so it holds none of the bot's credentials
-    name: str
+    name: str  # empty if it must be fetched: see Channel.complete
     mime: str = ""
     size: int = 0  # 0 if unknown
 
@@ -76,6 +78,7 @@ class Part:
 
     key: str  # 32 hex digits, the same on every attempt: an idempotency key
     created_at: float  # Unix time, the same on every attempt
+    index: int = 0  # its place among the parts of one text
     document: Document
     buttons: tuple[Button, ...] = ()
     replaces: str = ""  # the handle of the preview that this part must overwrite and finish
@@ -102,3 +105,4 @@ class Preview:
     status: str = ""  # Markdown: what the agent is doing, such as "Using grep…"
     shown: str = ""  # the text of the last preview that was accepted
     handle: str = ""  # what that preview returned
+    repeated: bool = False  # a first preview with this key may have landed: return that one's handle

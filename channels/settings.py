@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FilePath, StringConstraints
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
+    """Lets a list be written as one value, or as one line with commas."""
     if isinstance(value, str):
         return value.replace(",", " ").split()
     return [] if value is None else [value] if isinstance(value, int) else value
@@ -17,7 +18,7 @@ def _not_a_handle(user: str) -> str:
     return user
 
 
-UserIds = Annotated[tuple[Annotated[str, AfterValidator(_not_a_handle)], ...], BeforeValidator(_listed)]
+UserIds = Annotated[tuple[Annotated[str, AfterValidator(_not_a_handle)], ...], BeforeValidator(listed)]
 Url = Annotated[str, StringConstraints(pattern=r"^(http|ws)s?://\S+$"), AfterValidator(lambda url: url.rstrip("/"))]
 
 
@@ -33,6 +34,7 @@ class ChannelSettings(BaseModel):
     model: str = ""
     allowed_users: UserIds = ()
     allowed_bots: UserIds = ()
+    allow_team: bool = False  # the full members of the bot's own team or organisation
     rate_limit: bool = True
     proxy: Annotated[str, StringConstraints(pattern=r"^(none|(https?|socks[45]|socks5h)://\S+)$")] | None = None
     ca_file: FilePath | None = None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import aiohttp
@@ -12,8 +13,9 @@ from cachetools import TTLCache
 
 from channels.contract import Channel, Inbox
 from channels.errors import BadCredentials, ChannelError, RetryLater
-from channels.messages import Sender
+from channels.messages import Inbound, Sender
 from hub import logs
+from hub.delivery.guard import guarded
 from hub.delivery.pacing import Pacing
 from hub.tasks import back_off
 from storage import accounts
@@ -24,6 +26,7 @@ log = structlog.get_logger()
 NETWORK_FAILURES = (aiohttp.ClientError, TimeoutError, ConnectionError)
 IDENTIFY_SECONDS = 30
 LOOK_UP_SECONDS = 3
+COMPLETE_SECONDS = 10
 STEADY_SECONDS = 10  # a connection that lasted this long clears the back-off
 
 
@@ -34,6 +37,7 @@ class Link:
 
     def __init__(self, name: str, channel: Channel[Any]) -> None:
         self.name, self.channel = name, channel
+        channel.guarded = partial(guarded, channel.http, channel.settings.proxy)
         self.state: Literal["starting", "up", "down", "failed"] = "starting"
         self.reason = ""
         self.settled = asyncio.Event()  # identified, or known to have failed
@@ -93,10 +97,19 @@ class Link:
             try:
                 async with asyncio.timeout(LOOK_UP_SECONDS):
                     self._senders[sender.id] = await self.channel.look_up(sender)
-            except (ChannelError, *NETWORK_FAILURES) as error:
+            except Exception as error:  # noqa: BLE001 - whatever an adapter raises must not block the chat
                 log.warning("no name for a sender", channel=self.name, reason=logs.reason(error))
                 return sender
         return replace(sender, name=self._senders[sender.id].name, locale=self._senders[sender.id].locale)
+
+    async def complete(self, message: Inbound) -> Inbound:
+        """The message with its quote and its files' names, as far as the platform tells."""
+        try:
+            async with asyncio.timeout(COMPLETE_SECONDS):
+                return await self.channel.complete(message)
+        except Exception as error:  # noqa: BLE001 - as above
+            log.warning("a message stays incomplete", channel=self.name, reason=logs.reason(error))
+            return message
 
 
 class Links:

@@ -22,6 +22,7 @@ class Outgoing:
     """An outbox row's body: a text, or a stored file."""
 
     text: str = ""
+    sealed: str = ""  # an encrypted text, for which `text` stands in
     buttons: tuple[Button, ...] = ()
     file: str = ""  # its digest; `text` is then its name
     size: int = 0
@@ -74,11 +75,13 @@ class Recipient:
         ending: Ending = "",
         buttons: Sequence[tuple[str, str]] = (),
         file: tuple[str, int] = ("", 0),
+        sealed: str = "",
     ) -> int:
         """Add to the outbox in the caller's transaction. Wake the courier once that has committed."""
         fitting = tuple(Button(label[:40], command) for label, command in buttons if len(command.encode()) <= 64)
         letter = Outgoing(
             text=text,
+            sealed=sealed,
             buttons=fitting[:20],
             file=file[0],
             size=file[1],

@@ -3,12 +3,16 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import structlog
+from sqlalchemy import Connection
+
+from storage.database import Database, Unavailable
 
 log = structlog.get_logger()
 K = TypeVar("K", bound=Hashable)
+P = ParamSpec("P")
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 15.0
 
@@ -16,6 +20,20 @@ LONGEST_PAUSE = 15.0
 def back_off(failures: int) -> float:
     """The pause after that many failures in a row."""
     return float(min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(failures - 1, 20)))
+
+
+async def insist(
+    db: Database, change: Callable[Concatenate[Connection, P], object], /, *args: P.args, **kwargs: P.kwargs
+) -> None:
+    """Write what only this task knows, waiting while the database is down. The change must be safe to repeat."""
+    failures = 0
+    while True:
+        try:
+            await db.write(change, *args, **kwargs)
+            return
+        except Unavailable:
+            log.warning("waiting for the database")
+            await asyncio.sleep(back_off(failures := failures + 1))
 
 
 async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:

@@ -15,6 +15,7 @@ from channels.errors import Parked
 from channels.markdown import Document, to_markdown
 from channels.messages import Address, Inbound, Part, Preview, Sender, Upload
 from channels.settings import ChannelSettings
+from commands.registry import recognise
 from storage.accounts import TERMINAL
 
 OWNER = "owner"
@@ -36,6 +37,7 @@ class Terminal(Channel[ChannelSettings]):
         super().__init__(ChannelSettings(platform=TERMINAL, rate_limit=False), http)
         self._server = server
         self._clients: dict[str, set[asyncio.StreamWriter]] = defaultdict(set)  # by chat
+        self._open: dict[str, dict[str, bool]] = defaultdict(dict)  # by chat: unanswered ids, and if each is a stop
 
     async def identify(self) -> Identity:
         return Identity("local", "Hubbub")
@@ -46,6 +48,8 @@ class Terminal(Channel[ChannelSettings]):
                 async for raw in reader:
                     line = Line.model_validate(json.loads(raw))
                     self._clients[line.chat].add(writer)
+                    if not (invoked := recognise(line.text)) or invoked.name == "stop":
+                        self._open[line.chat][line.id] = bool(invoked)
                     sender = Sender(OWNER, "Owner", line.locale)
                     await inbox.accept(
                         Inbound(id=line.id, chat=line.chat, sender=sender, sent_at=time.time(), text=line.text)
@@ -60,6 +64,7 @@ class Terminal(Channel[ChannelSettings]):
                     self._clients[chat].discard(writer)
                     if not self._clients[chat]:
                         del self._clients[chat]
+                        self._open.pop(chat, None)
                 writer.close()
 
         server = await asyncio.start_unix_server(attend, sock=self._server.dup(), limit=MOST_BYTES)
@@ -82,12 +87,22 @@ class Terminal(Channel[ChannelSettings]):
 
     async def send(self, to: Address, part: Part) -> str:
         text = part.document.source or to_markdown(part.document)
-        return await self._emit(to, type="text", text=text, ending=part.ending)
+        ends = self._ended_with(to) if part.ending else []
+        return await self._emit(to, type="text", text=text, ending=part.ending, ends=ends)
+
+    def _ended_with(self, to: Address) -> list[str]:
+        """Messages that share a turn get one answer, and those that a stop drops get none of their own."""
+        if to.reply_to not in (waiting := self._open.get(to.chat, {})):
+            return [to.reply_to]
+        last = max(place for place, (each, stops) in enumerate(waiting.items()) if stops or each == to.reply_to)
+        for each in (ended := list(waiting)[: last + 1]):
+            del waiting[each]
+        return ended
 
     async def send_file(self, to: Address, upload: Upload) -> str:
         return await self._emit(to, type="file", name=upload.name, path=str(upload.path))
 
-    async def _emit(self, to: Address, **event: str) -> str:
+    async def _emit(self, to: Address, **event: object) -> str:
         heard = False
         for writer in list(self._clients.get(to.chat, ())):
             with suppress(ConnectionError):
@@ -99,5 +114,5 @@ class Terminal(Channel[ChannelSettings]):
         return ""
 
 
-def _encode(**event: str) -> bytes:
+def _encode(**event: object) -> bytes:
     return json.dumps(event).encode() + b"\n"

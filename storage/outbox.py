@@ -4,14 +4,18 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, text, update
+from sqlalchemy import Connection, Row, bindparam, case, delete, func, insert, select, text, update
 
 from storage.conversations import Conversation
 from storage.tables.core import UNSENT, accounts, conversations, inbox, outbox
 
+QUOTABLE_ROWS = 20_000  # no index covers a sent row's message id, so a search goes back only this far
+
 
 class Letter(NamedTuple):
     id: int
+    account_id: int
+    chat: str
     conversation_id: int
     inbox_id: int | None
     key: str
@@ -19,6 +23,7 @@ class Letter(NamedTuple):
     body: dict[str, Any]
     parts: int
     parts_sent: int
+    claimed_at: float | None
     failures: int
     failing_since: float | None
     created_at: float
@@ -38,13 +43,13 @@ class OpenPreview(NamedTuple):
 _C = outbox.c
 _DEAD = text("outbox.state = 'dead'")
 _IN_CHAT = (UNSENT, _C.account_id == bindparam("account"), _C.chat == bindparam("place"))
-_HEAD = (
+_QUEUED = (
     select(*(_C[name] if name in _C else conversations.c[name] for name in Letter._fields[:-1]), inbox.c.trace)
     .select_from(outbox.join(conversations).outerjoin(inbox, inbox.c.id == _C.inbox_id))
     .where(*_IN_CHAT)
     .order_by(_C.id)
-    .limit(1)
 )
+_HEAD = _QUEUED.limit(1)
 _ADD = insert(outbox).returning(_C.id)
 _CHANGE = update(outbox).where(_C.id == bindparam("row"))
 _UNPARK = update(outbox).where(*_IN_CHAT, _C.state == "parked").values(state="pending")
@@ -69,6 +74,11 @@ def new_key() -> str:
 def head(db: Connection, account_id: int, chat: str) -> Letter | None:
     row = db.execute(_HEAD, {"account": account_id, "place": chat}).first()
     return Letter._make(row) if row else None
+
+
+def behind(db: Connection, letter: Letter, most: int) -> list[Letter]:
+    later = _QUEUED.where(_C.id > letter.id).limit(most)
+    return [Letter._make(row) for row in db.execute(later, {"account": letter.account_id, "place": letter.chat})]
 
 
 def unsent_chats(db: Connection, account_id: int) -> list[str]:
@@ -97,8 +107,8 @@ def part_sent(db: Connection, row_id: int, parts_sent: int, message_id: str, *, 
     db.execute(_CHANGE, {"row": row_id, **state, **progress})
 
 
-def failed(db: Connection, letter: Letter, error: str, state: str | None) -> None:
-    """Record a failed attempt. With no `state` it keeps the one that it has."""
+def failed(db: Connection, letter: Letter, error: str, state: str | None) -> bool:
+    """Record a failed attempt. With no `state` it keeps the one that it has. False if it had ended already."""
     now = time.time()
     change = {
         "error": error,
@@ -106,7 +116,14 @@ def failed(db: Connection, letter: Letter, error: str, state: str | None) -> Non
         "failing_since": None if state == "parked" else letter.failing_since or now,
         "finished_at": now if state == "dead" else None,
     }
-    db.execute(_CHANGE, {"row": letter.id, **change, **({"state": state} if state else {})})
+    change |= {"state": state} if state else {}
+    return bool(db.execute(_CHANGE.where(UNSENT), {"row": letter.id, **change}).rowcount)
+
+
+def mark_backlog(db: Connection, letter: Letter, *, failing: bool) -> None:
+    """Count the unsent rows of this one's chat as failing since they were queued, or as not failing."""
+    change = update(outbox).where(*_IN_CHAT).values(failing_since=_C.created_at if failing else None)
+    db.execute(change, {"account": letter.account_id, "place": letter.chat})
 
 
 def unpark(db: Connection, account_id: int, chat: str) -> bool:
@@ -138,6 +155,24 @@ def newest_dead(db: Connection, workspace_id: int | None, most: int) -> list[Row
     if workspace_id:
         query = query.where(accounts.c.workspace_id == workspace_id)
     return list(db.execute(query.order_by(_C.id.desc()).limit(most)))
+
+
+def parked(db: Connection, workspace_id: int | None) -> list[Row[*tuple[Any, ...]]]:
+    """(channel, chat, reason, count) of the chats where messages wait for someone to write, oldest first."""
+    reason = func.max(case((_C.state == "parked", _C.error)))
+    query = select(accounts.c.name, _C.chat, reason, func.count()).select_from(outbox.join(accounts)).where(UNSENT)
+    if workspace_id:
+        query = query.where(accounts.c.workspace_id == workspace_id)
+    return list(
+        db.execute(query.group_by(accounts.c.id, _C.chat).having(reason.is_not(None)).order_by(func.min(_C.id)))
+    )
+
+
+def sent_text(db: Connection, account_id: int, chat: str, message_id: str) -> str:
+    """The text, or the file's name, of the recent row whose last part got this id."""
+    recent = _C.id > select(func.max(_C.id) - QUOTABLE_ROWS).correlate(None).scalar_subquery()
+    query = select(_C.body).filter_by(account_id=account_id, chat=chat, message_id=message_id).where(recent)
+    return "\n\n".join(body.get("text", "") for body in db.scalars(query.order_by(_C.id)))
 
 
 def replies_to(db: Connection, inbox_id: int) -> list[Row[*tuple[Any, ...]]]:

@@ -45,6 +45,7 @@ class Discord(Channel[DiscordSettings]):
         max_text=render.MAX_TEXT,
         max_upload=10 << 20,
         buttons=True,
+        idempotent_seconds=120,  # Discord says "a few minutes"
         chat_rate=Rate(5, 5),
         account_rate=Rate(25, 1),
         preview_rate=Rate(10, 1),
@@ -138,7 +139,6 @@ class Discord(Channel[DiscordSettings]):
 
 
 def _envelope(to: Address, key: str) -> Json:
-    """Discord drops a repeated nonce for a few minutes only, so the channel is not declared idempotent."""
     envelope: Json = {"nonce": key[-NONCE_LENGTH:], "enforce_nonce": True}
     if to.group and to.route:
         envelope["message_reference"] = {"message_id": to.route, "fail_if_not_exists": False}

@@ -30,6 +30,10 @@ async def create(api: Api, document: Document) -> str:
     return str((await api.call("POST", CARDS, _entity(render.card(document, streaming=True))))["card_id"])
 
 
+async def shown_in(api: Api, message_id: str) -> str:
+    return str((await api.call("POST", f"{CARDS}/id_convert", {"message_id": message_id}))["card_id"])
+
+
 async def stream(api: Api, handle: Handle, document: Document) -> Handle:
     path, content = f"{CARDS}/{handle.card_id}/elements/{render.ELEMENT}/content", render.markdown(document)
     try:

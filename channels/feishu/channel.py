@@ -17,9 +17,9 @@ from channels.errors import BadMarkup, PreviewGone, Rejected, Unreachable
 from channels.feishu import cards, render
 from channels.feishu.api import MESSAGES, Api, Json, TargetGone, message_path
 from channels.feishu.connection import Connection
-from channels.feishu.intake import Intake
+from channels.feishu.intake import Intake, fetch_quote
 from channels.markdown import Document, parse
-from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
+from channels.messages import Address, Attachment, Inbound, Part, Preview, Sender, Upload
 from channels.settings import ChannelSettings, Url
 
 FEISHU, LARK = "https://open.feishu.cn", "https://open.larksuite.com"
@@ -53,7 +53,7 @@ class Feishu(Channel[FeishuSettings]):
         max_text=render.MAX_TEXT,
         max_upload=30 << 20,
         buttons=True,
-        idempotent=True,
+        idempotent_seconds=3600,
         chat_rate=Rate(3, 1.5),  # a full burst and a second's refill stay within Feishu's five
         account_rate=Rate(30, 2),
         preview_rate=Rate(15, 1),
@@ -111,8 +111,9 @@ class Feishu(Channel[FeishuSettings]):
         if preview.handle:
             return str(await cards.stream(self._api, cards.Handle.read(preview.handle), preview.document))
         card_id = await cards.create(self._api, preview.document)
-        # Keyed by the card: a repeat of the preview's key would return a message that shows another one.
-        message_id = await self._post(to, card_id, "interactive", {"type": "card", "data": {"card_id": card_id}})
+        message_id = await self._post(to, preview.key, "interactive", {"type": "card", "data": {"card_id": card_id}})
+        if preview.repeated:  # the message may be the earlier one, which shows another card
+            card_id = await cards.shown_in(self._api, message_id)
         return str(cards.Handle(message_id, card_id))
 
     async def _post(self, to: Address, key: str, kind: str, content: Json) -> str:
@@ -153,6 +154,9 @@ class Feishu(Channel[FeishuSettings]):
         except Rejected:  # names need a scope of their own, and an answer does not need a name
             return sender
         return replace(sender, name=found.get("user", {}).get("name", ""))
+
+    async def complete(self, message: Inbound) -> Inbound:
+        return await fetch_quote(self._api, message, self._me["open_id"], self.settings.app_id)
 
     async def diagnose(self) -> list[Advice]:
         advice = []

@@ -23,15 +23,7 @@ _MEDIA = {
 _PLACEHOLDER = re.compile(r"@_(?:user_\d+|all)( ?)")
 
 
-@dataclass(frozen=True)
-class Heard:
-    """A message before the one that it quotes has been looked up."""
-
-    message: Inbound
-    parent: str = ""
-
-
-def from_event(event: Json, me: str) -> Heard | None:
+def from_event(event: Json, me: str) -> Inbound | None:
     sender, message = event["sender"], event["message"]
     if sender["sender_type"] != "user":
         return None
@@ -40,7 +32,7 @@ def from_event(event: Json, me: str) -> Heard | None:
     return _heard(message, body, sender["sender_id"]["open_id"], group=message["chat_type"] != "p2p")
 
 
-def from_history(item: Json, me: str, *, group: bool) -> Heard | None:
+def from_history(item: Json, me: str, *, group: bool) -> Inbound | None:
     if item["sender"]["sender_type"] != "user" or item.get("deleted"):
         return None
     return _heard(item, _stored_body(item, me), item["sender"]["id"], group=group)
@@ -73,9 +65,10 @@ def from_press(header: Json, event: Json) -> Inbound | None:
     )
 
 
-def _heard(message: Json, body: "_Body", sender: str, *, group: bool) -> Heard:
+def _heard(message: Json, body: "_Body", sender: str, *, group: bool) -> Inbound:
     topic = message.get("thread_id") or ""
-    inbound = Inbound(
+    parent = message.get("parent_id")
+    return Inbound(
         id=message["message_id"],
         chat=message["chat_id"],
         topic=topic,
@@ -84,12 +77,12 @@ def _heard(message: Json, body: "_Body", sender: str, *, group: bool) -> Heard:
         sent_at=int(message["create_time"]) / 1000,
         text=body.text,
         addressed=not group or any(who == body.me for who, _ in body.mentions.values()),
+        quote=Quote("[a message that could not be read]", id=parent) if parent else None,
         attachments=tuple(body.attachments),
         unsupported=body.unsupported,
         # A topic is reached only by replying inside it, so its root stands by in case this message is recalled.
         route=f"{message['message_id']} {(topic and message.get('root_id')) or ''}".strip(),
     )
-    return Heard(inbound, message.get("parent_id") or "")
 
 
 def _mentions(message: Json) -> list[Json]:

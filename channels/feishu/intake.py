@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from channels.contract import Inbox, Seen
 from channels.errors import ChannelError
 from channels.feishu.api import MESSAGES, Api, Json, message_path
-from channels.feishu.inbound import MALFORMED, Heard, from_event, from_history, from_press, with_quote
-from channels.messages import Inbound, Quote
+from channels.feishu.inbound import MALFORMED, from_event, from_history, from_press, with_quote
+from channels.messages import Inbound
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,14 @@ OVERLAP_SECONDS = 60  # events arrive a little out of order, and repeats are dro
 MOST_CONVERSATIONS = 200
 MOST_PAGES = 10
 WHOLE_CARDS = {"card_msg_content_type": "user_card_content"}
+
+
+async def fetch_quote(api: Api, message: Inbound, me: str, app_id: str) -> Inbound:
+    """An event names the message that it quotes, but holds none of it."""
+    if not (message.quote and message.quote.id):
+        return message
+    found = await api.call("GET", message_path(message.quote.id), query=WHOLE_CARDS)
+    return with_quote(message, found["items"][0], me, app_id)
 
 
 class Intake:
@@ -54,16 +62,16 @@ class Intake:
         if header["event_type"] == "card.action.trigger" and (press := from_press(header, event)):
             await self._inbox.accept(press)  # never sent again, so it waits for nothing
         elif header["event_type"] == "im.message.receive_v1" and (heard := from_event(event, self._me)):
-            async with self._turn(heard.message.chat):
-                await self._read_missed(heard.message.chat)
-                message = await self._complete(heard)
+            async with self._turn(heard.chat):
+                await self._read_missed(heard.chat)
+                message = await self._settle(heard)
                 await self._inbox.accept(message, state=None if self._behind else {"heard": str(message.sent_at)})
 
     def _turn(self, chat: str) -> asyncio.Lock:
         return self._turns.setdefault(chat, asyncio.Lock())
 
     async def _read_missed(self, chat: str) -> None:
-        missed: list[Heard] = []
+        missed: list[Inbound] = []
         for seen in self._behind.get(chat, ()):
             try:
                 found = [from_history(item, self._me, group=seen.group) async for item in self._newest_first(seen)]
@@ -71,8 +79,8 @@ class Intake:
             except (ChannelError, *MALFORMED) as error:
                 log.info("Could not read a Feishu chat's history, so it waits for Feishu to repeat: %s", error)
         if missed:
-            missed.sort(key=lambda heard: heard.message.sent_at)
-            await self._inbox.accept(*[await self._complete(heard) for heard in missed])
+            missed.sort(key=lambda heard: heard.sent_at)
+            await self._inbox.accept(*[await self._settle(heard) for heard in missed])
         self._behind.pop(chat, None)
 
     async def _newest_first(self, seen: Seen) -> AsyncIterator[Json]:
@@ -90,17 +98,19 @@ class Intake:
                 return
             query["page_token"] = page["page_token"]
 
-    async def _complete(self, heard: Heard) -> Inbound:
-        """An event names the message that it quotes, but holds none of it."""
-        message = heard.message
-        # In a topic every message names the root, which is worth showing once.
-        if not heard.parent or (message.topic and (message.topic in self._topics_introduced or not message.addressed)):
+    async def _settle(self, message: Inbound) -> Inbound:
+        """Decide what must be known before the commit. A quote's text can wait until after it."""
+        if not message.quote:
             return message
-        try:
-            async with asyncio.timeout(QUOTE_SECONDS):
-                found = await self._api.call("GET", message_path(heard.parent), query=WHOLE_CARDS)
+        if message.topic:  # every message there names the root, which is worth showing once
+            if not message.addressed or message.topic in self._topics_introduced:
+                return replace(message, quote=None)
             self._topics_introduced[message.topic] = True
-            return with_quote(message, found["items"][0], self._me, self._app_id)
+        if message.addressed:
+            return message
+        try:  # only the quoted message tells whether this one answers the bot
+            async with asyncio.timeout(QUOTE_SECONDS):
+                return await fetch_quote(self._api, message, self._me, self._app_id)
         except (ChannelError, TimeoutError, *MALFORMED) as error:
             log.info("Could not read a quoted Feishu message: %r", error)
-            return replace(message, quote=Quote("[a message that could not be read]"))
+            return message

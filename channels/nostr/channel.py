@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
@@ -17,15 +18,13 @@ from channels.errors import BadCredentials, ChannelError, PreviewGone, Rejected
 from channels.markdown import Document, to_markdown, to_text
 from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
 from channels.nostr import events
-from channels.nostr.events import Event, Signer, Tags
+from channels.nostr.events import KEY_TAG, Event, Signer, Tags
 from channels.nostr.files import Blossom
-from channels.nostr.guard import guarded
 from channels.nostr.inbound import Room, room_of
 from channels.nostr.pool import Pool, first_success
 from channels.nostr.relay import Relay, connect, describe, web_address
 from channels.nostr.settings import NostrSettings
 
-KEY_TAG = "hubbub"  # tells equal texts apart, and finds a message again
 STALE_SECONDS = 600  # Buzz refuses an event that is 900 seconds old
 MOST_INBOXES = 3
 
@@ -41,7 +40,7 @@ class Nostr(Channel[NostrSettings]):
     capabilities = Capabilities(
         max_text=24_000,  # wrapped, that stays under the 64 KiB that relays commonly take
         max_upload=50 << 20,
-        idempotent=True,
+        idempotent_seconds=math.inf,
         reads_back=True,
         account_rate=Rate(30, 60),  # a burst and a minute's refill make Buzz's 60
         preview_rate=Rate(15, 60),
@@ -79,11 +78,14 @@ class Nostr(Channel[NostrSettings]):
         return max(len(orjson.dumps(render(document))) for render in (to_markdown, to_text))
 
     async def send(self, to: Address, part: Part) -> str:
+        later = min(part.index, STALE_SECONDS)  # clients order by whole seconds
         if not (room := room_of(to.chat)):
-            return await self._whisper(to, part.key, part.created_at, events.PRIVATE_TEXT, to_text(part.document))
+            return await self._whisper(
+                to, part.key, part.created_at + later, events.PRIVATE_TEXT, to_text(part.document)
+            )
         if part.replaces:
             return await self._edit(room, part.replaces, part.document)
-        return await self._post(to, room, part.key, part.created_at, to_markdown(part.document))
+        return await self._post(to, room, part.key, part.created_at, to_markdown(part.document), later=later)
 
     def streaming(self, to: Address) -> Streaming:
         return Streaming.MESSAGE if room_of(to.chat) else Streaming.NONE
@@ -118,7 +120,7 @@ class Nostr(Channel[NostrSettings]):
         return await self._whisper(to, upload.key, upload.created_at, events.PRIVATE_FILE, url, tags)
 
     def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
-        return self._files.download(attachment)
+        return self._files.download(attachment, self.guarded)
 
     async def find_sent(self, to: Address, key: str, since: float) -> str | None:
         if not (room := room_of(to.chat)):
@@ -154,14 +156,16 @@ class Nostr(Channel[NostrSettings]):
             raise Rejected(f"{room.relay} is no longer among the relays")
         return (await self._pool.among([room.relay]))[0]
 
-    async def _post(self, to: Address, room: Room, key: str, at: float, text: str, tags: Tags = ()) -> str:
+    async def _post(
+        self, to: Address, room: Room, key: str, at: float, text: str, tags: Tags = (), later: int = 0
+    ) -> str:
         """A repeat has the same id. There is no `p` tag, so nobody is notified."""
         if time.time() - at > STALE_SECONDS:
             if found := await self.find_sent(to, key, at):
                 return found
             at = time.time()
         thread = [["e", to.topic, "", "reply"]] if to.topic else []
-        event = self._signer.sign(events.CHAT, [["h", room.id], *thread, [KEY_TAG, key], *tags], text, at + _place(key))
+        event = self._signer.sign(events.CHAT, [["h", room.id], *thread, [KEY_TAG, key], *tags], text, at + later)
         await (await self._host(room)).publish(event)
         return event.id
 
@@ -181,7 +185,7 @@ class Nostr(Channel[NostrSettings]):
         if (inboxes := self._inboxes.get(to.chat)) is None:
             listing = await self._newest(events.INBOX_RELAYS, to.chat)
             inboxes = self._inboxes[to.chat] = [url.rstrip("/") for url in listing.values("relay")] if listing else []
-        rumor = kind, [["p", to.chat], [KEY_TAG, key], *tags], text, at + _place(key)
+        rumor = kind, [["p", to.chat], [KEY_TAG, key], *tags], text, at
         message_id, wrap = self._signer.wrap(to.chat, *rumor)
         if shared := [url for url in inboxes or ours if url in ours]:
             await first_success(relay.publish(wrap) for relay in await self._pool.among(shared))
@@ -195,7 +199,7 @@ class Nostr(Channel[NostrSettings]):
         if not url.startswith("wss://"):
             raise Rejected("a relay on this person's list is not a public address with TLS")
         try:
-            async with guarded(self.http) as http, connect(http, url, self._signer) as relay:
+            async with self.guarded() as http, connect(http, url, self._signer) as relay:
                 await relay.publish(wrap)
         except (ValueError, BadCredentials) as error:  # a fault of their list, not of this account
             raise Rejected(f"a relay on this person's list cannot be used: {error}") from None
@@ -207,9 +211,3 @@ class Nostr(Channel[NostrSettings]):
         if len(passing) == len(answers):
             raise passing[0]
         return max((each for each in answers if isinstance(each, Event)), key=lambda e: e.created_at, default=None)
-
-
-def _place(key: str) -> int:
-    """Clients order by whole seconds, so each part of an answer is dated one on. A part's key ends with its number."""
-    number = int(key[-4:], 16)
-    return number if number < STALE_SECONDS else 0

@@ -15,6 +15,7 @@ Tags = Sequence[Sequence[str]]
 
 PROFILE, CHAT, PRIVATE_TEXT, PRIVATE_FILE, WRAP, INBOX_RELAYS = 0, 9, 14, 15, 1059, 10050
 AUTH, FILE_AUTH, ABOUT_ROOM, MEMBERS, EDIT, ADDED, REMOVED = 22242, 24242, 39000, 39002, 40003, 44100, 44101
+KEY_TAG = "hubbub"  # on all that a Hubbub says: it tells equal texts apart, and finds a message again
 
 
 class Event(NamedTuple):
@@ -64,6 +65,14 @@ def display_name(profile: Event) -> str:
         return str(fields.get("display_name") or fields.get("name") or "")[:100]
     except (ValueError, AttributeError):
         return ""
+
+
+def declares_bot(profile: Event) -> bool:
+    """NIP-24's flag."""
+    try:
+        return orjson.loads(profile.content).get("bot") is True
+    except (ValueError, AttributeError):
+        return False
 
 
 class Signer:

@@ -6,7 +6,8 @@ import hashlib
 import mimetypes
 import re
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import aiohttp
@@ -19,9 +20,9 @@ from yarl import URL
 from channels.errors import Rejected, RetryLater, TooLarge
 from channels.messages import Attachment, Upload
 from channels.nostr.events import FILE_AUTH, Event, Signer
-from channels.nostr.guard import public_only
 from channels.transport import network
 
+Guarded = Callable[[], aiohttp.ClientSession]
 MOST_FILES = 20  # in one message
 TAG_BYTES = 16
 _BLOB = re.compile(r"(?:/media)?/([0-9a-f]{64})(?:\.\w+)?")
@@ -56,21 +57,24 @@ class Blossom:
     def __init__(self, http: aiohttp.ClientSession, signer: Signer, own_servers: Collection[URL]) -> None:
         self._http, self._signer, self._own = http, signer, {server.origin() for server in own_servers}
 
-    async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
+    async def download(self, attachment: Attachment, guarded: Guarded) -> AsyncIterator[bytes]:
         address, sha256, key, nonce = orjson.loads(attachment.ref)
         try:
-            chunks = self._fetch(URL(address), sha256)
+            chunks = self._fetch(URL(address), sha256, guarded)
             async for chunk in _decrypted(chunks, bytes.fromhex(key), bytes.fromhex(nonce)) if key else chunks:
                 yield chunk
         except (ValueError, InvalidTag):
             raise Rejected("the file's address or key is wrong") from None
 
-    async def _fetch(self, url: URL, sha256: str) -> AsyncIterator[bytes]:
+    async def _fetch(self, url: URL, sha256: str, guarded: Guarded) -> AsyncIterator[bytes]:
         blob = _BLOB.fullmatch(url.path) if url.origin() in self._own else None
         headers = self._permit("get", blob[1]) if blob else None  # aiohttp drops it on a redirect to another host
         digest = hashlib.sha256()
         with network("the file server"):
-            async with self._http.get(url, headers=headers, middlewares=() if blob else (public_only,)) as response:
+            async with (
+                nullcontext(self._http) if blob else guarded() as http,
+                http.get(url, headers=headers) as response,
+            ):
                 _check(response)
                 async for chunk in response.content.iter_any():
                     digest.update(chunk)

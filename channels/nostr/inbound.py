@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from channels.messages import Inbound, Quote, Sender
 from channels.nostr import files
-from channels.nostr.events import CHAT, EDIT, PRIVATE_FILE, PRIVATE_TEXT, Event, npub
+from channels.nostr.events import CHAT, EDIT, KEY_TAG, PRIVATE_FILE, PRIVATE_TEXT, Event, npub
 
 DEFAULT_NAME = "Hubbub"
 REMEMBERED_CHARACTERS = 4_000_000
@@ -54,7 +54,7 @@ class Reader:
             return None
         others = {rumor.pubkey, *rumor.values("p")} - {self._me}
         # A short key stands in for the name, which anyone can choose and which a private chat does not need.
-        message = replace(self._message(rumor, rumor.pubkey), sender=Sender(rumor.pubkey, npub(rumor.pubkey)[:16]))
+        message = self._message(rumor, rumor.pubkey, npub(rumor.pubkey)[:16])
         if len(others) != 1:
             named = self._link in rumor.content and rumor.pubkey != self._me
             return replace(message, text="", attachments=(), unsupported="group message") if named else None
@@ -92,13 +92,13 @@ class Reader:
             quote=Quote(parent.content) if parent else None,
         )
 
-    def _message(self, event: Event, chat: str) -> Inbound:
+    def _message(self, event: Event, chat: str, name: str = "") -> Inbound:
         names = "|".join(re.escape(name) for name in sorted(self.names, key=len, reverse=True))
         text = re.sub(rf"(?<!\S)(?:{self._link}|@(?:{names}))(?![a-z0-9_-]) ?", "", event.content, flags=re.IGNORECASE)
         return Inbound(
             id=event.id,
             chat=chat,
-            sender=Sender(event.pubkey),
+            sender=Sender(event.pubkey, name, is_bot=bool(event.value(KEY_TAG))),
             sent_at=min(event.created_at, time.time()),  # the sender chose it
             text=text.strip(),
             attachments=files.linked(event),

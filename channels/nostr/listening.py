@@ -5,13 +5,28 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from aiolimiter import AsyncLimiter
+from cachetools import TTLCache
 
 from channels.contract import Inbox
 from channels.errors import ChannelError, Rejected, RetryLater
 from channels.messages import Inbound
-from channels.nostr.events import ABOUT_ROOM, ADDED, CHAT, EDIT, MEMBERS, REMOVED, WRAP, Event, Json, Signer
+from channels.nostr.events import (
+    ABOUT_ROOM,
+    ADDED,
+    CHAT,
+    EDIT,
+    MEMBERS,
+    PROFILE,
+    REMOVED,
+    WRAP,
+    Event,
+    Json,
+    Signer,
+    declares_bot,
+)
 from channels.nostr.inbound import Reader, Room, thread
 from channels.nostr.relay import Relay
 
@@ -23,7 +38,7 @@ JOIN_OVERLAP_SECONDS = 60
 FURTHEST_SECONDS = 7 * 86_400
 PAGE = 500
 MOST_PAGES = 100
-BATCH = 200
+BATCH = 100
 PRIVATE, MEMBERSHIP = "private", "membership"
 
 
@@ -37,6 +52,7 @@ class Watch:
         self._state, self._cursor, self._first = state, f"heard:{relay.url}", int(float(state["first"]))
         self._rooms: dict[str, Room] = {}
         self._live: asyncio.Queue[tuple[str, float, Event | ChannelError]] = asyncio.Queue()
+        self._bots: TTLCache[str, bool] = TTLCache(10_000, 3600)  # what each sender's profile says
         self._pace = AsyncLimiter(20, 5)  # Buzz takes 50 frames in five seconds
 
     async def catch_up(self) -> None:
@@ -148,7 +164,21 @@ class Watch:
         oldest = max(self._first, time.time() - FURTHEST_SECONDS)
         fresh = [message for message in messages if message and message.sent_at >= oldest]
         for start in range(0, len(fresh), BATCH):
-            await self._commit(fresh[start : start + BATCH], heard)
+            await self._commit(await self._with_bots_marked(fresh[start : start + BATCH]), heard)
+
+    async def _with_bots_marked(self, messages: Sequence[Inbound]) -> list[Inbound]:
+        """Or two bots that are open to everyone would answer each other for ever."""
+        if unknown := {message.sender.id for message in messages if message.sender.id not in self._bots}:
+            with suppress(ChannelError):
+                if self._relay.about.has_rooms:
+                    await self._pace.acquire()
+                found = await self._relay.query({"kinds": [PROFILE], "authors": sorted(unknown)})
+                profiles = {each.pubkey: each for each in sorted(found, key=lambda each: each.created_at)}
+                self._bots.update({key: key in profiles and declares_bot(profiles[key]) for key in unknown})
+        return [
+            replace(each, sender=replace(each.sender, is_bot=True)) if self._bots.get(each.sender.id) else each
+            for each in messages
+        ]
 
     async def _commit(self, messages: Sequence[Inbound], heard: float) -> None:
         moved = {self._cursor: str(heard)} if heard else {}

@@ -5,14 +5,14 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field_validator
 
 from channels.nostr.events import as_hex
-from channels.settings import ChannelSettings, Url, _listed
+from channels.settings import ChannelSettings, Url, listed
 
 RelayUrl = Annotated[str, StringConstraints(pattern=r"^wss?://[^\s'/][^\s']*$")]
 
 
 class NostrSettings(ChannelSettings):
     private_key: SecretStr
-    relays: Annotated[tuple[RelayUrl, ...], BeforeValidator(_listed), Field(min_length=1)]
+    relays: Annotated[tuple[RelayUrl, ...], BeforeValidator(listed), Field(min_length=1)]
     blossom_server: Url | None = None
 
     @field_validator("relays")

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from channels.contract import Inbox
 from channels.errors import ChannelError
-from channels.messages import Inbound
+from channels.messages import Attachment, Inbound
 from channels.telegram.api import BotApi, Json, WebhookActive
 from channels.telegram.inbound import UPDATE_KINDS, migration, to_inbound
 
@@ -24,6 +24,7 @@ class Poller:
     def __init__(self, api: BotApi, me: Json, inbox: Inbox) -> None:
         self._api, self._me, self._inbox = api, me, inbox
         self._addressed_series: LRUCache[tuple[str, ...], float] = LRUCache(1000)
+        self._unaddressed_albums: LRUCache[tuple[str, ...], tuple[Attachment, ...]] = LRUCache(1000)
         self._presses: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -81,10 +82,17 @@ class Poller:
 
     def _with_its_series(self, update: Json, inbound: Inbound) -> Inbound:
         """Only one piece of an album or a paste holds the mention, but all of it is meant for the bot."""
-        if inbound.addressed or (began := self._addressed_series.get(series := _series(update, inbound))) is None:
+        series = _series(update, inbound)
+        began, is_album = self._addressed_series.get(series), bool(series[-1])
+        if began is None:
+            if is_album and inbound.group:  # the mention may come in a later poll
+                self._unaddressed_albums[series] = self._unaddressed_albums.get(series, ()) + inbound.attachments
             return inbound
-        is_album = bool(series[-1])
-        return replace(inbound, addressed=is_album or 0 <= inbound.sent_at - began <= PASTE_SECONDS)
+        return replace(
+            inbound,
+            addressed=inbound.addressed or is_album or 0 <= inbound.sent_at - began <= PASTE_SECONDS,
+            attachments=self._unaddressed_albums.pop(series, ()) + inbound.attachments,
+        )
 
     async def _settle(self, press: Json, admitted: bool) -> None:
         """The press is stored already, so failing here costs only looks."""

@@ -44,7 +44,12 @@ class WeChat(Channel[WeChatSettings]):
         "2. Confirm on the phone. The bot then appears among that account's chats."
     )
     capabilities = Capabilities(
-        max_text=1800, max_upload=media.MAX_FILE, push=False, chat_rate=Rate(1, 1.5), typing_seconds=5
+        max_text=1800,
+        max_parts=8,
+        max_upload=media.MAX_FILE,
+        push=False,
+        chat_rate=Rate(1, 1.5),
+        typing_seconds=5,
     )
 
     def __init__(self, settings: WeChatSettings, http: aiohttp.ClientSession) -> None:
@@ -102,7 +107,8 @@ class WeChat(Channel[WeChatSettings]):
         client_id = hashlib.sha256(f"{part.key}{text}".encode()).hexdigest()[:32]
         with self._windows.spend(to) as token:
             message_id = await self._post(to, token, client_id, {"type": 1, "text_item": {"text": text}})
-        self._reader.remember(to.chat, message_id, text)
+        if not part.ending:  # the hub can find only a text's last part by its id
+            self._reader.remember(to.chat, message_id, text)
         if part.ending and to.chat in self._typing_to:
             self._typing_to.discard(to.chat)
             with suppress(ChannelError):
@@ -112,9 +118,7 @@ class WeChat(Channel[WeChatSettings]):
     async def send_file(self, to: Address, upload: Upload) -> str:
         with self._windows.spend(to) as token:
             item = await media.upload(self._api, self.settings.cdn_base, to.chat, upload)
-            message_id = await self._post(to, token, upload.key, item)
-        self._reader.remember(to.chat, message_id, upload.name)
-        return message_id
+            return await self._post(to, token, upload.key, item)
 
     async def _post(self, to: Address, token: str, client_id: str, item: Json) -> str:
         message = {

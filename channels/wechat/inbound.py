@@ -13,7 +13,6 @@ from channels.wechat.api import Json
 
 FROM_BOT = 2
 REMEMBERED_CHARACTERS = 1_000_000
-LONGEST_QUOTE = 4000
 UNKNOWN_QUOTE = "[an earlier message, whose text WeChat did not pass on]"
 
 log = logging.getLogger(__name__)
@@ -25,15 +24,14 @@ class Reader:
 
     def remember(self, chat: str, message_id: str, text: str) -> None:
         """Newer phones quote a message by its id alone."""
-        self._texts[chat, message_id] = text[:LONGEST_QUOTE]
+        self._texts[chat, message_id] = text
 
     def read(self, batch: list[Json]) -> list[Inbound]:
         messages = []
         for raw in batch:
             try:
                 if raw.get("message_type") != FROM_BOT and not raw.get("group_id"):
-                    messages.append(message := self._translate(raw))
-                    self.remember(message.chat, message.id, message.text)
+                    messages.append(self._translate(raw))
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 log.warning("Skipped a WeChat message that cannot be read (%s)", type(error).__name__)
         return messages
@@ -45,14 +43,18 @@ class Reader:
         reference: Json = next((item["ref_msg"] for item in items if item.get("ref_msg")), {})
         quoted = reference.get("message_item") or {}
         quoted_files = _files([quoted])
-        quote = _text(quoted) or self._texts.get((user, str(reference.get("svr_id")))) or reference.get("title")
+        quoted_id, quote = str(reference.get("svr_id") or ""), None
+        if known := _text(quoted) or self._texts.get((user, quoted_id)):
+            quote = Quote(known)
+        elif reference.get("title") or (reference and not quoted_files):
+            quote = Quote(str(reference.get("title") or UNKNOWN_QUOTE), id=quoted_id)
         return Inbound(
             id=str(raw.get("message_id") or _fingerprint(raw)),
             chat=user,
             sender=Sender(user),
             sent_at=sent_at,
             text=text,
-            quote=Quote(str(quote or UNKNOWN_QUOTE)) if quote or (reference and not quoted_files) else None,
+            quote=quote,
             attachments=(*files, *quoted_files),
             unsupported="" if text or files else f"type {items[0].get('type')}",
             route=window.route(sent_at, raw["context_token"]) if raw.get("context_token") else "",

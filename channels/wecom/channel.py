@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import aiohttp
@@ -13,7 +14,7 @@ from pydantic import SecretStr
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Rate, Streaming
 from channels.errors import ChannelError, PreviewGone, RetryLater
 from channels.markdown import Document, to_markdown, to_text
-from channels.messages import Address, Attachment, Part, Preview, Upload
+from channels.messages import Address, Attachment, Inbound, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
 from channels.wecom import media
 from channels.wecom.connection import CLOSE_SECONDS, AlreadyFinished, Connection, Expired, Json, NoGroupPush
@@ -42,14 +43,16 @@ class WeCom(Channel[WeComSettings]):
     setup_steps = (
         "1. In WeCom, open **Workspace → AI Bot** (工作台 → 智能机器人) and create a bot in **API mode**.\n"
         "2. Choose **long connection** (使用长连接), and copy the BotID and the Secret shown there.\n"
-        "3. Stop any program that uses this bot, Hubbub included: a bot has one connection, and the check takes it."
+        "3. Stop any other program that uses this bot: a bot has one connection, and the check takes it."
     )
     # A burst and its refill together stay within WeCom's 30 a minute and 1,000 an hour.
-    capabilities = Capabilities(max_text=20480, max_upload=media.MAX_FILE, buttons=True, chat_rate=Rate(15, 60))
+    capabilities = Capabilities(
+        max_text=20480, max_upload=media.MAX_FILE, buttons=True, chat_rate=Rate(15, 60), free_updates=True
+    )
 
     def __init__(self, settings: WeComSettings, http: aiohttp.ClientSession) -> None:
         super().__init__(settings, http)
-        self._receiver = Receiver(http, settings.bot_name)
+        self._receiver = Receiver(settings.bot_name)
         self._connection: Connection | None = None
         self._subscribed = asyncio.Event()
         self._open_streams: dict[str, str] = {}  # the route of each preview's handle
@@ -79,7 +82,7 @@ class WeCom(Channel[WeComSettings]):
         finally:
             await self._disconnect()
             if self._receiver.storing:
-                await asyncio.wait(self._receiver.storing, timeout=media.NAME_SECONDS + CLOSE_SECONDS)
+                await asyncio.wait(self._receiver.storing, timeout=CLOSE_SECONDS)
 
     async def _connect(self) -> Connection:
         if not self._connection:
@@ -127,6 +130,9 @@ class WeCom(Channel[WeComSettings]):
 
     def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
         return media.download(self.http, attachment)
+
+    async def complete(self, message: Inbound) -> Inbound:
+        return replace(message, attachments=tuple([await media.named(self.http, each) for each in message.attachments]))
 
     async def _deliver(self, to: Address, push: Json, *, reply: Json) -> None:
         if to.route:

@@ -5,9 +5,6 @@ import logging
 import re
 import time
 from dataclasses import replace
-from weakref import WeakValueDictionary
-
-import aiohttp
 
 from channels.contract import Inbox
 from channels.messages import Attachment, Inbound, Quote, Sender
@@ -22,12 +19,10 @@ _READABLE = ("text", "voice", "mixed", "image", "file", "video")
 class Receiver:
     """WeCom never sends a message again, so each is stored by a task that outlives its connection."""
 
-    def __init__(self, http: aiohttp.ClientSession, bot_name: str) -> None:
-        self._http = http
+    def __init__(self, bot_name: str) -> None:
         # Callbacks do not say which words are the mention, nor what the bot is called.
         self._mention = re.compile(rf"@{re.escape(bot_name)}(?!\S)\s?" if bot_name else r"^@\S+|(?<=\s)@\S+$")
-        self._in_order: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.storing: set[asyncio.Task[None]] = set()
+        self.storing: set[asyncio.Task[list[bool]]] = set()
 
     def hear(self, inbox: Inbox, frame: Json) -> None:
         try:
@@ -36,13 +31,8 @@ class Receiver:
             log.warning("Skipped a WeCom message that cannot be read (%s)", type(error).__name__)
             return
         if message:
-            self.storing.add(task := asyncio.create_task(self._store(inbox, message)))
+            self.storing.add(task := asyncio.create_task(inbox.accept(message)))
             task.add_done_callback(self.storing.discard)
-
-    async def _store(self, inbox: Inbox, message: Inbound) -> None:
-        async with self._in_order.setdefault(message.chat, asyncio.Lock()):
-            named = [await media.named(self._http, each) for each in message.attachments]
-            await inbox.accept(replace(message, attachments=tuple(named)))
 
     def _translate(self, body: Json, req_id: str) -> Inbound | None:
         kind = body["msgtype"]

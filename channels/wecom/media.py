@@ -3,7 +3,7 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 from yarl import URL
 
-from channels.errors import ChannelError, Rejected, RetryLater, UnknownOutcome
+from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Attachment, Upload
 from channels.transport import network
 from channels.wecom.connection import Connection, Json
@@ -20,10 +20,8 @@ from channels.wecom.connection import Connection, Json
 MAX_FILE = 20 << 20
 MAX_IMAGE = 10 << 20
 CHUNK = 512 << 10
-NAME_SECONDS = 3.0
 
-_NAMELESS = "file"
-_KINDS = {"image": ("image.jpg", "image/jpeg"), "video": ("video.mp4", "video/mp4"), "file": (_NAMELESS, "")}
+_KINDS = {"image": ("image.jpg", "image/jpeg"), "video": ("video.mp4", "video/mp4"), "file": ("", "")}
 
 
 def attachment(kind: str, link: Json) -> Attachment:
@@ -46,11 +44,10 @@ async def _fetch(http: aiohttp.ClientSession, file: Attachment) -> AsyncIterator
 
 async def named(http: aiohttp.ClientSession, file: Attachment) -> Attachment:
     """Only the download's headers tell a file's name."""
-    if file.name == _NAMELESS:
-        with suppress(ChannelError, TimeoutError):
-            async with asyncio.timeout(NAME_SECONDS), _fetch(http, file) as response:
-                if (disposition := response.content_disposition) and (name := disposition.filename):
-                    return replace(file, name=name if "filename*" in disposition.parameters else unquote(name))
+    if not file.name:
+        async with _fetch(http, file) as response:
+            if (disposition := response.content_disposition) and (name := disposition.filename):
+                return replace(file, name=name if "filename*" in disposition.parameters else unquote(name))
     return file
 
 

@@ -22,7 +22,7 @@ class PollChat(Channel[PollChatSettings]):
     title = "PollChat"
     settings_model = PollChatSettings
     setup_steps = "Make a bot in PollChat's settings, and copy its token."
-    capabilities = Capabilities(max_text=2000, idempotent=True)
+    capabilities = Capabilities(max_text=2000, idempotent_seconds=24 * 3600)
 
     async def identify(self) -> Identity:
         me = await self._call("me")

@@ -24,9 +24,10 @@ def once(home: Home, text: str, chat: str, *, as_json: bool = False, as_command:
     with open_session(home, chat := chat or f"once-{secrets.token_hex(4)}") as session:
         sent = session.send(text)
         events = [event for event in session.events(sent) if event["type"] != "preview"]
-    for late in (event for event in events if event["reply_to"] != sent):
+    shared = (sent, events[-1]["reply_to"])  # one turn may answer another terminal's message too
+    for late in (event for event in events if event["reply_to"] not in shared):
         print(f"(to an earlier message) {_shown(late)}", file=sys.stderr)
-    mine = [event for event in events if event["reply_to"] == sent]
+    mine = [event for event in events if event["reply_to"] in shared]
     answered = mine[-1]["ending"] == "answer"
     if as_json:
         files = [{"name": event["name"], "path": event["path"]} for event in mine if event["type"] == "file"]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import aiohttp
 from rich import get_console
 from rich.text import Text
 
@@ -12,7 +13,7 @@ from agent.settings import ModelSettings
 from channels.errors import BadCredentials, ChannelError
 from channels.settings import ChannelSettings
 from hub import logs
-from hub.config.schema import adapter
+from hub.config.schema import Settings, adapter
 from hub.links import IDENTIFY_SECONDS, NETWORK_FAILURES
 from hub.network import open_session
 
@@ -54,6 +55,20 @@ async def check_channel(name: str, settings: ChannelSettings) -> list[Finding]:
         Finding(subject, True, f"signed in as {identity.name}"),
         *(Finding(subject, True, *each) for each in advice),
     ]
+
+
+async def channel_states(settings: Settings) -> dict[str, str] | None:
+    """As the running service reports them."""
+    try:
+        async with open_session("none") as http, http.get(f"{settings.server.url}/healthz") as response:
+            return dict((await response.json())["channels"])
+    except aiohttp.ClientError:
+        return None
+
+
+def is_held(name: str, settings: ChannelSettings, states: dict[str, str] | None) -> bool:
+    """Where a platform allows one connection, a live check would push the running service off it."""
+    return (states or {}).get(name, "failed") != "failed" and adapter(settings.platform).exclusive
 
 
 def show(finding: Finding) -> None:

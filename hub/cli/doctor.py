@@ -4,12 +4,10 @@ import asyncio
 import shutil
 from collections.abc import Iterator
 
-import aiohttp
-
 from hub import logs
-from hub.cli.checks import Finding, check_channel, check_model, show
+from hub.cli.checks import Finding, channel_states, check_channel, check_model, is_held, show
 from hub.config.live import Config
-from hub.config.schema import Settings, adapter
+from hub.config.schema import Settings
 from hub.home import Home, StartError
 from hub.network import open_session
 from hub.toolsets import TOOLSETS
@@ -37,13 +35,8 @@ async def _examine(home: Home, settings: Settings) -> list[Finding]:
     if service := home.connect():
         service.close()
     models = asyncio.gather(*(check_model(settings.models, model.name) for model in settings.models))
-    states = await _states(settings) if service else None
-    # Where a platform allows one connection, a live check would push the running service off it.
-    free = {
-        name: each
-        for name, each in settings.channels.items()
-        if (states or {}).get(name, "failed") == "failed" or not adapter(each.platform).exclusive
-    }
+    states = await channel_states(settings) if service else None
+    free = {name: each for name, each in settings.channels.items() if not is_held(name, each, states)}
     channels = asyncio.gather(*(check_channel(name, channel) for name, channel in free.items()))
     return [
         *_installation(home, settings),
@@ -89,14 +82,6 @@ def _port(settings: Settings) -> list[Finding]:
     return [Finding("service", True, "not running", "Start it with `hubbub serve`.")]
 
 
-async def _states(settings: Settings) -> dict[str, str] | None:
-    try:
-        async with open_session("none") as http, http.get(f"{settings.server.url}/healthz") as response:
-            return dict((await response.json())["channels"])
-    except aiohttp.ClientError:
-        return None
-
-
 def _service(settings: Settings, states: dict[str, str] | None) -> list[Finding]:
     if states is None:
         return [Finding("service", True, "`hubbub chat` holds the data", "Leave it, then run `hubbub serve`.")]
@@ -126,6 +111,10 @@ async def _database(home: Home, settings: Settings) -> list[Finding]:
         if dead := await db.read(outbox.count_dead, None):
             fix = "`hubbub chat --print /status` lists the reasons."
             findings.append(Finding("delivery", True, f"{dead} messages could not be delivered", fix))
+        if parked := await db.read(outbox.parked, None):
+            (channel, chat, reason, _), count = parked[0], sum(row[-1] for row in parked)
+            text = f"messages parked: {count}, the oldest for {channel} {chat} ({reason})"
+            findings.append(Finding("delivery", True, text, "They go out when someone writes in that chat again."))
     except (StorageError, Unavailable) as error:
         findings = [Finding("database", False, logs.reason(error), "Upgrade Hubbub, or restore a backup.")]
     finally:

@@ -19,6 +19,7 @@ class Event(TypedDict):
     text: NotRequired[str]
     status: NotRequired[str]
     ending: NotRequired[str]
+    ends: NotRequired[list[str]]  # the messages to which this is the last reply
     name: NotRequired[str]
     path: NotRequired[str]
 
@@ -44,7 +45,7 @@ class Session:
                 if event["type"] == "error":
                     raise StartError(event["text"])
                 yield event
-                if event.get("ending") and event["reply_to"] in until:
+                if {*event.get("ends", ())} & {*until}:
                     return
         raise StartError(
             f"the service stopped. A stored message is still answered: see `hubbub chat --chat {self._chat}`"

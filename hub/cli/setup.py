@@ -18,7 +18,7 @@ from rich.prompt import Confirm, IntPrompt, Prompt
 from channels.contract import Channel
 from channels.errors import ChannelError
 from hub import logs
-from hub.cli.checks import Finding, check_channel, check_model, show
+from hub.cli.checks import Finding, channel_states, check_channel, check_model, is_held, show
 from hub.config.reading import ANTHROPIC, OPENAI, environment, expand, implied_by, read_document, read_settings
 from hub.config.saving import save
 from hub.config.schema import Settings, adapter, platforms
@@ -46,7 +46,7 @@ class Draft:
     """The saved settings with one change, which is saved only once it has been checked."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._secrets = home, dict[str, str]()
+        self.home, self._secrets = home, dict[str, str]()
         self.env = environment(home)
         os.environ.update({name: value for name, value in self.env.items() if name.upper().endswith("_PROXY")})
         self.document = read_document(home)
@@ -72,12 +72,12 @@ class Draft:
         return f"${variable}"
 
     def settings(self) -> Settings:
-        return read_settings(self._home, self.env, self.document)
+        return read_settings(self.home, self.env, self.document)
 
     def save(self) -> None:
         for empty in [key for key, value in self.document.items() if not value]:
             del self.document[empty]
-        save(self._home, self.document, self._secrets)
+        save(self.home, self.document, self._secrets)
 
 
 def run(home: Home) -> None:
@@ -175,9 +175,19 @@ def _add_channel(draft: Draft, platform: str) -> list[Finding]:
                 block[key] = draft.secret(key, f"{name}_{key}")
             elif field.is_required() and key != "platform":
                 block[key] = Prompt.ask(key).strip()
-        return asyncio.run(check_channel(name, draft.settings().channels[name]))
+        return asyncio.run(_check_unless_held(draft, name))
     except (StartError, ValueError, ChannelError, *NETWORK_FAILURES) as error:
         return [Finding("settings", False, logs.reason(error))]
+
+
+async def _check_unless_held(draft: Draft, name: str) -> list[Finding]:
+    settings = draft.settings()
+    if service := draft.home.connect():
+        service.close()
+    if service and is_held(name, settings.channels[name], await channel_states(settings)):
+        text = "saved without a check, which would take the connection from the running service"
+        return [Finding(f"channel {name}", True, text, "Restart Hubbub, then run `hubbub doctor`.")]
+    return await check_channel(name, settings.channels[name])
 
 
 async def _sign_in(kind: type[Channel[Any]], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from hub import logs
 from hub.delivery.courier import Courier
 from hub.links import NETWORK_FAILURES, Link
 from hub.records import Recipient
-from hub.tasks import Background
+from hub.tasks import Background, insist
 from storage import outbox
 from storage.conversations import StaleEpoch
 from storage.database import Database
@@ -89,7 +89,8 @@ class Previews:
         while True:
             self._changed.clear()
             if self._due():
-                if await self._may_send(in_chat=self._mode is Streaming.MESSAGE):
+                free = self._mode is Streaming.DRAFT or (able.free_updates and self._bubble.handle)
+                if await self._may_send(in_chat=not free):
                     await self._update(self._bubble)
                 await asyncio.sleep(interval)
                 continue
@@ -143,10 +144,10 @@ class Previews:
         handle = bubble.handle
         error = await self._attempt(self._show(bubble), bubble)
         if bubble.handle != handle:
-            await self._db.write(outbox.preview_shown, bubble.row, bubble.handle)
+            await insist(self._db, outbox.preview_shown, bubble.row, bubble.handle)
         elif not handle and not isinstance(error, (UnknownOutcome, *NETWORK_FAILURES)):  # surely nothing was made
-            await self._db.write(outbox.drop_preview, bubble.row)
-            bubble.row = None
+            await insist(self._db, outbox.drop_preview, bubble.row)
+            bubble.row, bubble.key = None, Bubble().key
 
     async def _show(self, bubble: Bubble) -> None:
         channel, text, status = self._link.channel, self._head(bubble), bubble.status

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import structlog
+from cachetools import TTLCache
+from sqlalchemy import Connection
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
 from agent.contract import Said
@@ -20,6 +22,7 @@ from commands.voice import Voice, later
 from hub import logs, records
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.tasks import Background, back_off
+from storage import inbox, outbox
 from storage.conversations import Conversation
 from storage.files import Files, settle
 from storage.inbox import Message
@@ -30,6 +33,7 @@ DOWNLOAD_SECONDS = 300
 DOWNLOAD_ATTEMPTS = 5
 CHANNEL_WAIT_SECONDS = 60
 MOST_OVERHEARD_CHARACTERS = 2000
+MOST_RECALLED_CHARACTERS = 4000
 SPEECH_IS_OFF = later(
     "I cannot listen to {name}, because transcription is off. Please type it, or ask an admin to set up speech."
 )
@@ -58,16 +62,31 @@ def _said(row: Message, message: Inbound, paths: Sequence[str] = (), missing: Se
     )
 
 
+def _incomplete(message: Inbound) -> bool:
+    return bool(message.quote and message.quote.id) or not all(each.name for each in message.attachments)
+
+
+def _recall(db: Connection, here: Conversation, message_id: str) -> str:
+    """The text of one of this chat's own messages, from either side."""
+    received = inbox.find(db, here.account.id, here.chat, message_id)
+    text: str = (
+        received.body.get("text", "") if received else outbox.sent_text(db, here.account.id, here.chat, message_id)
+    )
+    return text[:MOST_RECALLED_CHARACTERS]
+
+
 def ready(row: Message) -> Said | None:
     """The message as the agent reads it, unless something must be fetched first."""
     message = records.inbound(row)
-    return None if message.attachments or (message.group and not message.sender.name) else _said(row, message)
+    lacking = message.attachments or _incomplete(message) or (message.group and not message.sender.name)
+    return None if lacking else _said(row, message)
 
 
 class Intake:
     def __init__(self, links: Links, files: Files, background: Background, resources: Resources) -> None:
         self._transcriber = transcriber.Transcriber(resources)
-        self._links, self._files, self._background = links, files, background
+        self._db, self._links, self._files, self._background = resources.db, links, files, background
+        self._completing: TTLCache[int, asyncio.Task[Inbound]] = TTLCache(10_000, 24 * 3600)  # by row
         self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
         self._fetching: dict[Path, asyncio.Task[Exception | None]] = {}
 
@@ -75,6 +94,8 @@ class Intake:
         """Start at once, as some platforms' links last only minutes."""
         for attachment, path in self._places(row, message):
             self._fetch(link, attachment, path)
+        if _incomplete(message):
+            self._completing[row.id] = self._background.spawn(link.complete(message))
 
     async def named(self, row: Message, conversation: Conversation) -> Inbound:
         message = records.inbound(row)
@@ -82,8 +103,24 @@ class Intake:
             return message
         return replace(message, sender=await link.look_up(message.sender))
 
+    async def _completed(self, row: Message, message: Inbound, conversation: Conversation) -> Inbound:
+        whole = message
+        if early := self._completing.pop(row.id, None):
+            whole = await early
+        elif row.kind == "message" and (
+            link := await self._links.wait_for(conversation.account.id, CHANNEL_WAIT_SECONDS)
+        ):
+            whole = await link.complete(message)
+        quote = whole.quote
+        if quote and quote.id and (text := await self._db.read(_recall, conversation, quote.id)):
+            quote = replace(quote, text=text)
+        files = tuple(replace(each, name=each.name or "file") for each in whole.attachments)
+        return replace(message, quote=quote, attachments=files)  # its text may have been edited meanwhile
+
     async def prepare(self, row: Message, conversation: Conversation, folder: Path, voice: Voice) -> Prepared:
         message, overheard = await self.named(row, conversation), row.kind == "overheard"
+        if _incomplete(message):
+            message = await self._completed(row, message, conversation)
         paths, missing, notices, written = [], [], [], [message.text]
         for attachment, path in self._places(row, message):
             if overheard:
@@ -126,8 +163,13 @@ class Intake:
 
     async def release(self, row: Message) -> None:
         """The thread has the files now."""
-        for _, path in self._places(row, records.inbound(row)) if "attachments" in row.body else ():
-            await asyncio.to_thread(path.unlink, missing_ok=True)
+
+        def remove() -> None:
+            for path in self._files.incoming.glob(f"{row.id}.*"):
+                path.unlink(missing_ok=True)
+
+        if "attachments" in row.body or "quote" in row.body:  # a quote can bring files of its own
+            await asyncio.to_thread(remove)
 
     def _places(self, row: Message, message: Inbound) -> list[tuple[Attachment, Path]]:
         return [(each, self._files.incoming / f"{row.id}.{index}") for index, each in enumerate(message.attachments)]

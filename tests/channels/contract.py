@@ -8,6 +8,8 @@ import signal
 import pytest
 from blockbuster import blockbuster_ctx
 
+from commands import dispatch  # noqa: F401 - declares the commands
+from commands.registry import COMMANDS
 from tests.harness import until
 from tests.simulators.model import Answer
 from tests.simulators.proxy import Proxy
@@ -20,6 +22,8 @@ class ChannelContract:
 
     groups = True
     files = True
+    buttons = True
+    bursts = True  # the platform takes a run of quick replies without Hubbub's pacing
     replays = True  # messages sent while Hubbub is down arrive afterwards
     secrets = ("bot_token",)  # keys of the channel's settings
 
@@ -28,6 +32,9 @@ class ChannelContract:
 
     async def send_file(self, platform, name, data):
         await platform.say(CHAT, USER, "", file=(name, data))
+
+    async def press(self, platform, label):
+        await platform.press(CHAT, USER, label)
 
     def limit_rate(self, platform):
         """Make the platform refuse the next send as too fast, with a wait of about a second."""
@@ -148,6 +155,30 @@ class ChannelContract:
         await platform.say(CHAT, USER, re.search(r"[/!]new", platform.transcript(CHAT))[0])
         await platform.wait_for(CHAT, "Started a new thread")
         assert not model.calls
+
+    async def test_every_listed_command_answers(self, serve, platform, model):
+        hub = await serve(platform, channel={"rate_limit": not self.bursts})
+        await platform.say(CHAT, USER, hub.service.admin_code)
+        await until(lambda: platform.transcript(CHAT))
+        for name in (name for name, command in COMMANDS.items() if command.listed):
+            await hub.idle()
+            before = len(platform.bubbles[CHAT])
+            await platform.say(CHAT, USER, f"!{name}")
+            await until(lambda before=before: len(platform.bubbles[CHAT]) > before)
+        await hub.idle()
+        assert "went wrong" not in platform.transcript(CHAT)
+        assert {row["state"] for row in hub.rows("SELECT state FROM outbox")} == {"sent"}
+        assert not model.calls
+
+    async def test_a_button_runs_its_command(self, serve, platform):
+        if not self.buttons:
+            pytest.skip("the platform has no buttons")
+        hub = await serve(platform)
+        await platform.say(CHAT, USER, "!language")
+        await platform.wait_for(CHAT, "to follow your app")
+        await hub.idle()
+        await self.press(platform, "English")
+        await platform.wait_for(CHAT, "I will write to you in English")
 
     async def test_model_text_never_pings_everyone(self, serve, platform, model):
         model.play(

@@ -1,6 +1,8 @@
 import asyncio
 import json
+import re
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import aiohttp
 import pytest
@@ -48,6 +50,12 @@ class TestDingTalk(ChannelContract):
 
     async def send_file(self, platform, name, data):
         await platform.send_file(CHAT, USER, name, data)
+
+    async def press(self, platform, label):
+        link = re.search(
+            rf"\[{label}\]\(dtmd://dingtalkclient/sendMessage\?content=(\S+?)\)", platform.transcript(CHAT)
+        )
+        await platform.say(CHAT, USER, unquote(link[1]))
 
     def limit_rate(self, platform):
         platform.fail_next()

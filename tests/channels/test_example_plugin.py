@@ -30,9 +30,6 @@ class PollChatServer(Platform):
         app.router.add_post("/{method}", self._handle)
         self._runner, self.url = await serve(app)
 
-    async def stop(self):
-        await self._runner.cleanup()
-
     def settings(self):
         return {"api_base": self.url, "bot_token": TOKEN}
 
@@ -74,7 +71,7 @@ class PollChatServer(Platform):
 
 
 class TestPollChat(ChannelContract):
-    files = False
+    files = buttons = False
 
     @pytest.fixture
     async def platform(self, running, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from io import BytesIO
 from types import SimpleNamespace
 
@@ -55,10 +56,14 @@ def picture():
 
 
 class TestFeishu(ChannelContract):
+    bursts = False
     secrets = ("app_secret",)
 
     async def send_file(self, platform, name, data):
         await platform.send_file(CHAT, USER, name, data)
+
+    async def press(self, platform, label):
+        await platform.click(CHAT, USER, label)
 
     def limit_rate(self, platform):
         platform.fail_next()
@@ -177,6 +182,49 @@ async def test_g1_answering_the_bot_addresses_it_and_brings_the_quote(serve, pla
     await platform.post(GROUP, USER, "text", {"text": "ref1x"}, group=True, mention=False, parent=newest(platform).id)
     await platform.wait_for(GROUP, "ack1x")
     assert model.calls[-1].text("user").count("red green blue") == 1
+
+
+async def test_a_quoted_file_is_fetched_after_the_acknowledgement(serve, platform, model):
+    hub = await serve(platform)
+    await platform.send_file(CHAT, USER, "a.txt", b"text")
+    file = next(iter(platform.messages))
+    await until(lambda: platform.bubbles[CHAT])
+    channel, fetch = hub.service.links.chats[0].channel, asyncio.Event()
+
+    async def held(message, complete=channel.complete):
+        await fetch.wait()
+        return await complete(message)
+
+    channel.complete = held
+    event = await platform.post(CHAT, USER, "text", {"text": "ref1x"}, parent=file)
+    await until(lambda: event in platform.acked)
+    fetch.set()
+    await platform.wait_for(CHAT, "ack1x")
+    assert "uploads/a-2.txt" in model.calls[-1].body["messages"][-1]["content"]
+    assert not list(hub.home.glob("files/incoming/*"))
+
+
+async def test_a_card_whose_receipt_was_lost_is_finished_and_not_left_behind(serve, platform, model):
+    model.play(Answer("the whole answer", hold=(rest := asyncio.Event())))
+    hub = await serve(platform)
+    platform.lost_answers = 1
+    await platform.say(CHAT, USER, "hi")
+    await until(lambda: platform.bubbles[CHAT])
+    rest.set()
+    await hub.idle()
+    assert [bubble.text for bubble in platform.bubbles[CHAT]] == ["the whole answer"]
+    assert hub.rows("SELECT state, maybe_doubled FROM outbox") == [{"state": "sent", "maybe_doubled": 0}]
+
+
+@pytest.mark.parametrize(("seconds", "doubled"), [(3600, 0), (0.001, 1)])
+async def test_a_repeat_may_have_doubled_only_once_its_key_is_forgotten(serve, platform, monkeypatch, seconds, doubled):
+    monkeypatch.setattr(Feishu, "capabilities", replace(Feishu.capabilities, idempotent_seconds=seconds))
+    hub = await serve(platform, channel={"stream_seconds": 0})
+    platform.lost_answers = 1
+    await platform.say(CHAT, USER, "ref1x")
+    await platform.wait_for(CHAT, "ack1x")
+    await hub.idle()
+    assert hub.rows("SELECT state, maybe_doubled FROM outbox") == [{"state": "sent", "maybe_doubled": doubled}]
 
 
 async def test_a_rich_post_arrives_with_its_links_code_and_picture(serve, platform, model):

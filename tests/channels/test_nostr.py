@@ -2,7 +2,6 @@ import json
 import re
 import ssl
 import time
-from types import SimpleNamespace
 
 import nostr_sdk as sdk
 import pytest
@@ -15,9 +14,10 @@ from pydantic import ValidationError
 from channels.markdown import parse
 from channels.messages import Address, Part
 from channels.nostr import Nostr as Adapter
-from channels.nostr import events, guard, pool, relay
+from channels.nostr import events, pool, relay
 from channels.nostr.inbound import Reader, Room
 from channels.nostr.settings import NostrSettings
+from hub.delivery import guard
 from tests.channels.contract import CHAT, USER, ChannelContract
 from tests.harness import free_port, until
 from tests.simulators import base
@@ -67,6 +67,7 @@ def settings(nostr, **changes):
 
 
 class TestNostr(ChannelContract):
+    buttons = False
     secrets = ("private_key",)
 
     @pytest.fixture
@@ -253,6 +254,17 @@ async def test_one_relay_going_down_leaves_the_other_working(serve, nostr, runni
     assert "One relay cannot be used" in (await hub.cli("doctor"))[1]
 
 
+@pytest.mark.parametrize("group", [False, True])
+async def test_k3_another_hubbub_or_a_declared_bot_gets_no_answer(hub, nostr, model, group):
+    await nostr._publish(_sign(_keys("72"), 0, [], json.dumps({"bot": True})))
+    await nostr.say("72", "72", "ref2x", group=group)
+    await nostr.say("73", "73", "ref3x", group=group, tags=[[events.KEY_TAG, "a" * 32]])
+    await ask(nostr, 1)
+    await until(lambda: len(hub.rows("SELECT 1 FROM inbox")) == 3)
+    await hub.idle()
+    assert [call.open_refs for call in model.calls] == [["1"]]
+
+
 async def test_a_file_goes_each_way_in_a_channel(hub, nostr, model):
     model.play(Answer(tool=("present_files", {"paths": ["/mnt/user-data/uploads/a b.txt"]})), Answer("done"))
     await nostr.say(ROOM, USER, "return this", group=True, file=("a b.txt", b"text"))
@@ -288,7 +300,7 @@ async def test_a_listed_relay_on_the_bots_own_network_is_not_called(hub, nostr, 
 @pytest.fixture
 def publish_site(tmp_path, monkeypatch):
     """Serves a runner with TLS, and has the guard take loopback for a public address."""
-    monkeypatch.setattr(guard, "ip_address", lambda _: SimpleNamespace(is_global=True))
+    monkeypatch.setattr(guard, "is_public", lambda address: address.is_loopback)
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")

@@ -104,6 +104,15 @@ async def test_b2_an_album_gets_one_answer_and_files_of_one_name_both_survive(se
     assert {path.read_bytes() for path in hub.home.rglob("报告 1*.pdf")} == {b"2", b"3"}
 
 
+async def test_b2_an_album_counts_whole_when_its_mention_comes_in_a_later_poll(serve, telegram, model):
+    hub = await serve(telegram)
+    await telegram.say("9", "1", "", photo=picture("red"), media_group_id="7", group=True, mention=False)
+    await until(lambda: hub.rows("SELECT 1 FROM inbox"))
+    await telegram.say("9", "1", "ref1x", photo=picture("blue"), media_group_id="7", group=True)
+    await telegram.wait_for("9", "ack1x")
+    assert [len(call.images) for call in model.calls] == [2]
+
+
 async def test_the_drafts_stop_button_ends_the_run(serve, telegram, model):
     model.words, model.talk = 6000, 600
     hub = await serve(telegram)

@@ -6,8 +6,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from channels.errors import Parked
 from channels.wechat import channel, window
 from channels.wechat.inbound import UNKNOWN_QUOTE, Reader
+from hub.delivery import composing
 from tests.channels.contract import CHAT, USER, ChannelContract
 from tests.harness import until
 from tests.simulators.model import Answer
@@ -27,7 +29,7 @@ def short_waits(monkeypatch):
 
 
 class TestWeChat(ChannelContract):
-    groups = False
+    groups = buttons = False
 
     @pytest.fixture
     def platform(self, wechat):
@@ -81,15 +83,57 @@ async def test_s3_after_a_silent_day_nothing_is_sent_even_if_wechat_would_accept
     assert ["ack1x" in bubble.text for bubble in wechat.bubbles[CHAT]] == [True, False]
 
 
+def paragraphs(count):
+    return [f"part{number:02}" + "字" * 1700 for number in range(count)]
+
+
 async def test_the_eleventh_message_waits_for_the_person(serve, wechat, model):
-    paragraphs = [f"part{number:02}" + "字" * 1700 for number in range(12)]
-    model.play(Answer("\n\n".join(paragraphs)))
+    parts = paragraphs(12)
+    model.play(Answer("\n\n".join(parts[:6]), tool=("ls", {"path": "."})), Answer("\n\n".join(parts[6:])))
     hub = await serve(wechat)
     await wechat.say(CHAT, USER, "write")
     await until(lambda: parked(hub))
     assert len(wechat.bubbles[CHAT]) == 10
+    assert f"messages parked: 1, the oldest for wechat {wechat.user_id(USER)}" in (await hub.cli("doctor"))[1]
     await ask(wechat, 1)
-    assert [bubble.text for bubble in wechat.bubbles[CHAT][:-1]] == paragraphs
+    assert [bubble.text for bubble in wechat.bubbles[CHAT][:-1]] == parts
+
+
+async def test_an_answer_of_too_many_parts_goes_as_a_file(serve, wechat, model):
+    model.play(Answer(text := "\n\n".join(paragraphs(9))))
+    hub = await serve(wechat)
+    await wechat.say(CHAT, USER, "write")
+    await wechat.wait_for(CHAT, "here it is as a file")
+    await hub.idle()
+    assert [bubble.file for bubble in wechat.bubbles[CHAT]] == [None, ("answer.md", text.encode())]
+
+
+async def test_a_parked_backlog_goes_out_merged(serve, wechat, monkeypatch):
+    monkeypatch.setattr(composing, "BACKLOG_SECONDS", 0)
+    hub = await serve(wechat)
+    for number in range(1, 13):
+        await wechat.say(CHAT, USER, "/new", create_time_ms=int(time.time() - 25 * 3600) * 1000)
+        await until(lambda count=number: len(hub.rows("SELECT 1 FROM outbox")) == count and parked(hub))
+    await ask(wechat, 1)
+    await hub.idle()
+    assert wechat.bubbles[CHAT][0].text.count("Started a new thread") == 12
+    assert wechat.transcript(CHAT).count("Started a new thread") == 12
+
+
+async def test_a_message_that_arrives_while_a_send_is_being_parked_releases_it(serve, wechat):
+    hub = await serve(wechat)
+    adapter = hub.service.links.chats[0].channel
+
+    async def refused_slowly(to, part):
+        del adapter.send
+        await wechat.say(CHAT, USER, "ref2x")
+        await until(lambda: len(hub.rows("SELECT 1 FROM outbox")) == 2)
+        raise Parked("the window has closed")
+
+    adapter.send = refused_slowly
+    await wechat.say(CHAT, USER, "ref1x")
+    await wechat.wait_for(CHAT, "ack2x")
+    assert "ack1x" in wechat.bubbles[CHAT][0].text
 
 
 async def test_d5_invalid_arguments_are_not_parked(serve, wechat):
@@ -167,6 +211,9 @@ async def test_g1_a_quote_is_found_inline_or_by_its_id(serve, wechat, model):
     await hub.idle()
     others = await wechat.say("72", "72", "ref9x private")
     await wechat.wait_for("72", "ack9x")
+    await hub.idle()
+    await hub.stop()
+    await hub.start()
     quotes = [
         ({"message_item": {"type": 1, "text_item": {"text": "pear"}}}, "pear"),
         ({"svr_id": own}, "cherry"),

@@ -1,11 +1,13 @@
 import asyncio
 import json
+from dataclasses import replace
 
 import aiohttp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from channels.contract import Rate
 from channels.wecom import channel, connection, media
 from channels.wecom.inbound import Receiver
 from tests.channels.contract import CHAT, USER, ChannelContract
@@ -31,6 +33,11 @@ class TestWeCom(ChannelContract):
     @pytest.fixture
     def platform(self, wecom):
         return wecom
+
+    async def press(self, platform, label):
+        card = platform.cards[-1]
+        [key] = [button["key"] for button in card["button_list"] if button["text"] == label]
+        await platform.event(USER, {"eventtype": "template_card_event", "event_key": key, "task_id": card["task_id"]})
 
     def limit_rate(self, platform):
         platform.refusals["aibot_respond_msg"].append(846607)
@@ -72,6 +79,14 @@ async def test_doctor_leaves_the_running_service_its_socket(serve, wecom):
     hub = await serve(wecom)
     await hub.cli("doctor")
     assert wecom.subscribes == 1
+
+
+async def test_setup_leaves_the_running_service_its_socket(serve, wecom):
+    hub = await serve(wecom)
+    code, out, _ = await hub.cli("setup", stdin=f"skip\nwecom\n\n{BOT_ID}\n{SECRET}\nskip\n")
+    assert (code, wecom.subscribes) == (0, 1)
+    assert "saved without a check" in out
+    assert SECRET in (hub.home / ".env").read_text()
 
 
 async def test_an_evicted_bot_returns_after_its_pause(serve, wecom, monkeypatch):
@@ -141,6 +156,15 @@ async def test_an_answer_grows_in_one_bubble(serve, wecom, model):
     assert len(stream.bubble.edits) > 1
 
 
+async def test_updates_to_a_bubble_leave_the_chats_rate_to_messages(serve, wecom, model, monkeypatch):
+    scarce = replace(channel.WeCom.capabilities, chat_rate=Rate(2, 3600), preview_seconds=0.05)
+    monkeypatch.setattr(channel.WeCom, "capabilities", scarce)
+    model.talk = 1
+    await serve(wecom, channel={"rate_limit": True})
+    await ask(wecom, 1)
+    assert len(wecom.bubbles[CHAT][0].edits) > 2
+
+
 async def test_a_long_answer_goes_on_in_a_new_stream(serve, wecom, model, monkeypatch):
     monkeypatch.setattr(channel, "STREAM_SECONDS", 0.5)
     monkeypatch.setattr(channel, "PING_SECONDS", 0.05)
@@ -203,19 +227,20 @@ async def test_g1_a_voice_note_that_quotes_text_and_a_picture(serve, wecom, mode
     assert uploads(hub) == {"image.jpg": data}
 
 
-async def test_a_slow_file_keeps_its_place_and_holds_up_no_other_chat(serve, wecom, model, monkeypatch):
-    monkeypatch.setattr(media, "NAME_SECONDS", 60)
+async def test_a_slow_file_keeps_its_place_and_holds_up_no_other_chat(serve, wecom, model):
     hub = await serve(wecom)
     wecom.files_served.clear()
     await wecom.say(CHAT, USER, "", file=("a 100%.txt", b"text"))
     await wecom.say(CHAT, USER, "ref1x")
     await wecom.say("72", "72", "ref2x")
     await wecom.wait_for("72", "ack2x")
+    assert len(hub.rows("SELECT 1 FROM inbox")) == 3
     wecom.files_served.set()
     await wecom.wait_for(CHAT, "ack1x")
     heard = model.calls[-1].text("user")
     assert heard.index(".txt") < heard.index("ref1x")
-    assert list(uploads(hub).values()) == [b"text"]
+    [(name, data)] = uploads(hub).items()
+    assert (name[:5], data) == ("a 100", b"text")
 
 
 @pytest.mark.parametrize("fault", ["expired", "cut short", "bad key"])
@@ -262,7 +287,7 @@ async def test_no_callback_breaks_the_reader(damage):
             self.append(message)
 
     body = {"msgid": "1", "from": {"userid": USER}, "msgtype": "text", "text": {"content": "hi"}}
-    receiver, inbox = Receiver(None, ""), Inbox()
+    receiver, inbox = Receiver(""), Inbox()
     for each in (body | damage, body):
         receiver.hear(inbox, json.loads(json.dumps({"headers": {"req_id": "r"}, "body": each})))
     await asyncio.gather(*receiver.storing)

@@ -1,7 +1,9 @@
+import asyncio
 import json
 import subprocess
 import sys
 
+import pytest
 import yaml
 
 from tests.harness import reply, until
@@ -21,6 +23,19 @@ async def test_chat_goes_through_the_running_services_queue(serve, model):
     assert (answer["ok"], answer["text"], [file["name"] for file in answer["files"]]) == (True, "**done**", ["a.txt"])
     assert "ref1x" in model.calls[-1].text()
     assert (hub.home / "hubbub.sock").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("last", "shown"), [("ref2x", "ack2x"), ("/stop", "Stopped")])
+async def test_terminals_that_share_a_chat_each_get_an_ending(serve, model, last, shown):
+    model.play(Answer(tool=("ls", {"path": "."}), hold=(rest := asyncio.Event())))
+    hub, clients = await serve(), []
+    for text in ("go", "ref1x", last):
+        clients.append(asyncio.create_task(hub.cli("chat", "--print", "--chat", "work", text)))
+        await until(lambda: model.calls and len(hub.rows("SELECT 1 FROM inbox")) == len(clients))
+    if last != "/stop":
+        rest.set()
+    await until(lambda: all(client.done() for client in clients))
+    assert [shown in "".join(client.result()[1:]) for client in clients] == [True] * 3
 
 
 async def test_with_no_service_chat_runs_only_its_own_conversation(serve, telegram, model):

@@ -1,9 +1,10 @@
 import asyncio
+import sqlite3
 import time
 
 from channels.telegram import polling
 from hub import tasks
-from hub.delivery import courier
+from hub.delivery import failures
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 
@@ -113,14 +114,68 @@ async def test_a_refused_answer_gets_one_notice_that_an_admin_can_trace(serve, t
 
 
 async def test_retries_end_after_a_day_and_the_chat_moves_on(serve, telegram, model, monkeypatch):
-    assert (courier.RETRY_FOR_SECONDS, tasks.back_off(10**6)) == (24 * 3600, 15)
-    monkeypatch.setattr(courier, "RETRY_FOR_SECONDS", 0.1)
+    assert (failures.RETRY_FOR_SECONDS, tasks.back_off(10**6)) == (24 * 3600, 15)
+    monkeypatch.setattr(failures, "RETRY_FOR_SECONDS", 0.1)
     telegram.intercept, _ = refusing("ack1x", 502, "Bad Gateway")
     hub = await serve(telegram)
     await telegram.say("1", "1", "ref1x")
     await until(lambda: model.calls)
     assert "ack2x" in await reply(telegram, "1", "ref2x")
     assert hub.rows("SELECT error FROM outbox WHERE state = 'dead'") == [{"error": "Bad Gateway"}]
+
+
+async def test_a_backlog_shares_its_day_of_retries(serve, telegram, monkeypatch):
+    monkeypatch.setattr(tasks, "LONGEST_PAUSE", 0.02)
+    telegram.intercept, _ = refusing("Started", 502, "Bad Gateway")
+    hub = await serve(telegram)
+    for _ in range(3):
+        await telegram.say("1", "1", "/new")
+    await until(lambda: len(hub.rows("SELECT 1 FROM outbox")) == 3)
+    monkeypatch.setattr(failures, "RETRY_FOR_SECONDS", 0.01)
+    await hub.idle()
+    assert hub.rows("SELECT state, failures FROM outbox ORDER BY id")[1:] == [{"state": "dead", "failures": 1}] * 2
+
+
+async def test_a_database_failure_after_a_send_doubles_nothing(serve, telegram):
+    hub = await serve(telegram)
+    other = sqlite3.connect(hub.home / "hubbub.db", isolation_level=None)
+
+    async def lock(method, params):
+        if method == "sendmessage":
+            telegram.intercept = None
+            other.execute("BEGIN IMMEDIATE")
+            asyncio.get_running_loop().call_later(0.2, other.close)
+
+    telegram.intercept = lock
+    await reply(telegram, "1", "ref1x")
+    await hub.idle()
+    assert len(texts(telegram, "1")) == 1
+
+
+async def test_a_double_after_a_deleted_preview_is_recorded(serve, telegram, model):
+    async def gone(method, params):
+        return (400, "Bad Request: message to edit not found", None) if method == "editmessagetext" else None
+
+    model.play(Answer("the answer", hold=(rest := asyncio.Event())))
+    hub = await serve(telegram)
+    await telegram.say("9", "1", "go", group=True)
+    await until(lambda: hub.rows("SELECT 1 FROM outbox WHERE message_id != ''"))
+    telegram.intercept, telegram.lose_response = gone, {"sendmessage"}
+    rest.set()
+    await hub.idle()
+    assert texts(telegram, "9")[1:] == ["the answer"] * 2
+    assert hub.rows("SELECT state, maybe_doubled FROM outbox") == [{"state": "sent", "maybe_doubled": 1}]
+
+
+async def test_a_look_up_that_raises_blocks_no_chat(serve, slack):
+    async def odd(sender):
+        raise KeyError("profile")
+
+    hub = await serve(slack)
+    hub.service.links.chats[0].channel.look_up = odd
+    await slack.say("1", "1", "ref1x")
+    await slack.wait_for("1", "ack1x")
+    assert "Nothing is running" in await reply(slack, "2", "!stop")
 
 
 async def test_an_unknown_outcome_is_sent_again_and_recorded(serve, telegram):
@@ -166,18 +221,18 @@ async def test_r3_a_deaf_telegram_shows_as_down_and_comes_back(serve, telegram, 
     telegram.deaf = True
     await hub.channel_is("telegram", "down")
     assert (await hub.health())["status"] == "degraded"
-    failures = []
+    failed = []
 
     async def fail_five(method, params):
-        if method == "getupdates" and len(failures) < 5:
-            failures.append(method)
+        if method == "getupdates" and len(failed) < 5:
+            failed.append(method)
             return 502, "Bad Gateway", None
         return None
 
     telegram.intercept, telegram.deaf = fail_five, False
     await reply(telegram, "1", "ref1x")
     await hub.idle()
-    assert len(failures) == 5
+    assert len(failed) == 5
     assert len(texts(telegram, "1")) == 1
     assert await hub.health() == {"status": "ok", "channels": {"telegram": "up"}}
 

@@ -15,13 +15,14 @@ import random
 import secrets
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
 from aiohttp import WSMsgType, web
+from aiohttp.typedefs import Handler
 
 from tests.simulators.base import Bubble, Platform, serve
 
@@ -126,7 +127,6 @@ class DingTalk(Platform):
         self._recent: dict[str, deque[float]] = defaultdict(deque)
         self._links: dict[web.WebSocketResponse, Link] = {}
         self._frames: dict[str, tuple[str, str]] = {}  # frame id -> topic, and the msgId or ping value
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         app = web.Application(client_max_size=64 * MB, middlewares=[self._gate])
@@ -149,13 +149,6 @@ class DingTalk(Platform):
         self._runner, url = await serve(app)
         self._host = url.removeprefix("http://")
         self._spawn(self._heartbeat())
-
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.drop_connection()
-        await self._runner.cleanup()
 
     def settings(self) -> dict:
         return {
@@ -267,10 +260,6 @@ class DingTalk(Platform):
 
     # The stream
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-
     async def _resend(self, event_id: str, delay: float) -> None:
         await asyncio.sleep(delay)
         if event_id in self.acked:
@@ -348,9 +337,7 @@ class DingTalk(Platform):
     # The HTTP APIs
 
     @web.middleware
-    async def _gate(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
+    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         modern = request.path.startswith("/v1.0/")
         try:
             if request.match_info.http_exception:

@@ -27,7 +27,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
-from tests.simulators.base import Bubble, Platform
+from tests.simulators.base import Bubble, Platform, serve
 
 Json = dict[str, Any]
 Files = list[tuple[str, bytes]]
@@ -180,14 +180,7 @@ class Discord(Platform):
         app.router.add_route("*", "/api/v10/{path:.*}", self._rest)
         app.router.add_get("/attachments/{id}/{name}", self._download)
         app.router.add_get("/{gateway:(gateway/?)?}", self._gateway)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.base = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def stop(self) -> None:
-        await self.drop_connection()
-        await self._runner.cleanup()
+        self._runner, self.base = await serve(app)
 
     def settings(self) -> Json:
         return {"enabled": True, "bot_token": TOKEN, "api_base": self.base}

@@ -18,13 +18,14 @@ import secrets
 import time
 from base64 import b64decode
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import BodyPartReader, WSMsgType, web
+from aiohttp.typedefs import Handler
 
 from tests.simulators.base import Bubble, Platform, serve
 
@@ -175,6 +176,7 @@ class Feishu(Platform):
         self._people: dict[str, str | None] = {}  # open_id -> their direct chat
         self._files: dict[str, tuple[str, bytes, str]] = {}  # key -> name, data, upload type or "inbound"
         self._entities: dict[str, Entity] = {}
+        self.lost_answers = 0  # so many sends land, and then their connection is cut
         self._uuids: dict[str, Message] = {}
         self._tokens: dict[str, bool] = {}
         self._tickets: set[str] = set()
@@ -182,7 +184,6 @@ class Feishu(Platform):
         self._recent: dict[str, deque[float]] = defaultdict(deque)
         self._sockets: dict[web.WebSocketResponse, asyncio.Transport | None] = {}
         self._waiting: dict[str, asyncio.Future[Json]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         app = web.Application(client_max_size=64 * MB, middlewares=[self._gate])
@@ -198,6 +199,7 @@ class Feishu(Platform):
             web.post(one + "/reactions", self._react), web.delete(one + "/reactions/{reaction}", self._react),
             web.get(one + "/resources/{key}", self._download), web.post(im + "/{what:file|image}s", self._upload),
             web.post(kit, self._create_card), web.put(kit + "/{id}", self._change_card),
+            web.post(kit + "/id_convert", self._convert_id),
             web.patch(kit + "/{id}/{op:settings}", self._change_card),
             web.post(kit + "/{id}/{op:elements|batch_update}", self._change_card),
             web.put(kit + "/{id}/elements/{element}/{op:content}", self._change_card),
@@ -205,13 +207,6 @@ class Feishu(Platform):
         ])  # fmt: skip
         self._runner, url = await serve(app)
         self._host = url.removeprefix("http://")
-
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.drop_connection()
-        await self._runner.cleanup()
 
     def settings(self) -> dict:
         return {"enabled": True, "app_id": APP_ID, "app_secret": APP_SECRET, "domain": f"http://{self._host}"}
@@ -335,9 +330,7 @@ class Feishu(Platform):
             if not await self._await_ack(event_id, frame):
                 self.lost.append(event_id)
 
-        task = asyncio.create_task(insist(await self._push(event_id)))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._spawn(insist(await self._push(event_id)))
 
     async def _push(self, event_id: str) -> str | None:
         if not self._sockets:
@@ -427,9 +420,7 @@ class Feishu(Platform):
     # The HTTP API
 
     @web.middleware
-    async def _gate(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
+    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.match_info.http_exception:
                 self.violations.append(f"{request.method} {request.path}: no such endpoint, or not simulated")
@@ -582,6 +573,9 @@ class Feishu(Platform):
         self.messages[message.id] = message
         self.pings += [(chat, who) for who in pings]
         message.bubble = self.show(chat, text, file)
+        if self.lost_answers and request.transport:
+            self.lost_answers -= 1
+            request.transport.abort()
         return self._ok(self._view(message))
 
     async def _edit(self, request: web.Request) -> web.Response:
@@ -677,6 +671,10 @@ class Feishu(Platform):
         self._check_entity(card := json.loads(body["data"]))
         self._entities[card_id := str(7 * 10**18 + next(self._ids))] = Entity(card)
         return self._ok({"card_id": card_id})
+
+    async def _convert_id(self, request: web.Request) -> web.Response:
+        message = self.messages[(await request.json())["message_id"]]
+        return self._ok({"card_id": next(key for key, entity in self._entities.items() if entity.message is message)})
 
     def _check_entity(self, card: Json) -> None:
         if card.get("schema") != "2.0":

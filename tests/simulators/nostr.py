@@ -23,7 +23,7 @@ import nostr_sdk as sdk
 from aiohttp import WSMsgType, web
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tests.simulators.base import Bubble, Platform
+from tests.simulators.base import Bubble, Platform, serve
 
 Json = dict[str, Any]
 Tags = list[list[str]]
@@ -85,16 +85,8 @@ class Nostr(Platform):
         app.router.add_put("/{media:(media/)?}upload", self._upload)
         app.router.add_get("/media/{sha256}", self._download)
         app.router.add_get("/", self._serve)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"ws://127.0.0.1:{self._runner.addresses[0][1]}"
-
-        self.web = f"http{self.url[2:]}"
-
-    async def stop(self) -> None:
-        await self.drop_connection()
-        await self._runner.cleanup()
+        self._runner, self.web = await serve(app)
+        self.url = self.web.replace("http", "ws")
 
     def settings(self) -> Json:
         return {

@@ -114,9 +114,6 @@ class Telegram(Platform):
         app.router.add_get("/file/bot{token}/{file}", self._download)
         self._runner, self.url = await serve(app)
 
-    async def stop(self) -> None:
-        await self._runner.cleanup()
-
     def settings(self) -> dict:
         platform = {} if self.name == "telegram" else {"platform": "telegram"}
         return {"enabled": True, "bot_token": self.token, "api_base": self.url, **platform}

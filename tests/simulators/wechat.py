@@ -21,7 +21,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 from cryptography.hazmat.primitives import ciphers, padding
 
-from tests.simulators.base import Platform
+from tests.simulators.base import Platform, serve
 
 Json = dict[str, Any]
 BOT = "5e1f0a7b9c3d@im.bot"
@@ -80,14 +80,7 @@ class WeChat(Platform):
         app.router.add_post("/c2c/upload", self._cdn)
         app.router.add_get("/c2c/download", self._download)
         app.router.add_route("*", "/{path:.*}", self._api)
-        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def stop(self) -> None:
-        await self.drop_connection()
-        await self._runner.cleanup()
+        self._runner, self.url = await serve(app, handler_cancellation=True)
 
     def settings(self) -> Json:
         return {"enabled": True, "bot_token": TOKEN, "api_base": self.url, "cdn_base": f"{self.url}/c2c"}

@@ -97,10 +97,6 @@ class WeCom(Platform):
         self._runner, self._root = await serve(app)
         self.url = self._root.replace("http", "ws")
 
-    async def stop(self) -> None:
-        await self.drop_connection()
-        await self._runner.cleanup()
-
     def settings(self) -> Json:
         return {"enabled": True, "bot_id": BOT_ID, "bot_secret": SECRET, "api_base": self.url}
 
