@@ -1,0 +1,62 @@
+"""Takes forgotten facts out of what was said before they were forgotten. The transcript itself is not changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from agent.contract import Stored
+from agent.memory.words import sentences, terms
+from storage.memory import Tombstone
+
+GONE = "(forgotten)"
+ALIKE = 0.7  # a sentence that has this share of a fact's terms repeats it
+_TOOLS = ("remember", "search_memory")
+
+
+class Forgotten:
+    def __init__(self, tombstones: Sequence[Tombstone]) -> None:
+        self.count = len(tombstones)
+        self.through = max((each.through for each in tombstones), default=0)  # later turns are left alone
+        self._sources = {each.turn_id for each in tombstones}
+        self._traces = [(len(trace), each.through) for each in tombstones for trace in each.traces]
+        self._holders: dict[int, list[int]] = defaultdict(list)
+        for index, trace in enumerate(trace for each in tombstones for trace in each.traces):
+            for term in trace:
+                self._holders[term].append(index)
+
+    def repeated_in(self, text: str, turn_id: int = 0) -> bool:
+        shared = Counter(index for term in terms(text) for index in self._holders.get(term, ()))
+        matches = ((count, *self._traces[index]) for index, count in shared.items())
+        return any(count >= ALIKE * size and turn_id <= through for count, size, through in matches)
+
+    def scrub(self, rows: Sequence[Stored], running_turn: int = 0) -> list[Stored]:
+        return [
+            row
+            if row.turn_id > self.through or row.role == "tool"
+            else row._replace(body=self._body(row, running_turn))
+            for row in rows
+        ]
+
+    def _text(self, text: str, row: Stored) -> str:
+        if row.turn_id in self._sources and row.role != "summary" and "overheard" not in row.body:
+            return GONE
+        return "".join(
+            GONE + part[len(part.rstrip()) :] if self.repeated_in(part, row.turn_id) else part
+            for part in sentences(text)
+        )
+
+    def _body(self, row: Stored, running_turn: int) -> dict[str, Any]:
+        body: dict[str, Any] = row.body | {
+            key: self._text(row.body[key], row) for key in ("text", "quote", "selected") if key in row.body
+        }
+        if "calls" in body:
+            body["calls"] = [self._call(call, row) if call["name"] in _TOOLS else call for call in body["calls"]]
+        if body != row.body or row.turn_id != running_turn:
+            body.pop("native", None)  # it has the same words, and the model's thinking
+        return body
+
+    def _call(self, call: dict[str, Any], row: Stored) -> dict[str, Any]:
+        args = call["args"].items()
+        return call | {
+            "args": {key: self._text(value, row) if isinstance(value, str) else value for key, value in args}
+        }
