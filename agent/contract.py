@@ -155,6 +155,10 @@ class Turn(Protocol):
     def can_ask(self) -> bool:
         """Whether someone is there to answer a question or approve a call."""
 
+    @property
+    def destinations(self) -> Sequence[Conversation]:
+        """Where the answer goes: the turn's own conversation, unless it is a scheduled job's."""
+
     async def branch(self) -> "Turn":
         """A sub-agent's turn: its own transcript, the same files and requester, and nothing for the chat."""
 

@@ -1,6 +1,6 @@
 """The rows of a transcript.
 
-user       the fields of `Said` that are set; or a `note`, which Hubbub wrote
+user       the fields of `Said` that are set, and the requester's `zone`; or a `note`, which Hubbub wrote
 assistant  text, calls, and `native`: what only the model that wrote it (`origin`) may be sent again
 tool       the id of its call, text, failed, images (paths, never bytes), changed (paths), sent (files), waits
 summary    text, which stands for every row `through` that id
@@ -17,6 +17,7 @@ from agent.contract import Entry, Said, Stored
 Row = Entry | Stored
 Marks = Mapping[str, Sequence[str]]
 UNTRUSTED = "untrusted"
+APPROVED_TOOLS = "approved_tools"  # by a scheduled job's owner, when it was made
 
 
 class Call(TypedDict):
@@ -31,8 +32,14 @@ def _entry(role: str, **fields: object) -> Entry:
     return Entry(role, {key: value for key, value in fields.items() if value})
 
 
-def user_entry(said: Said) -> Entry:
+def zone_of(choices: Mapping[str, str], installation: str) -> str:
+    """A person's time zone: their own choice, else what their platform says, else the installation's."""
+    return choices.get("timezone") or choices.get("platform_timezone") or installation
+
+
+def user_entry(said: Said, zone: str = "UTC") -> Entry:
     fields = {name: getattr(said, name) for name in said.__dataclass_fields__ if name != "extra"} | said.extra
+    fields["zone"] = "" if zone == "UTC" or said.overheard else zone
     return _entry("user", **fields | {"files": list(said.files), "missing": list(said.missing)})
 
 

@@ -18,7 +18,7 @@ from agent.folders import MOUNT
 from agent.settings import Policy
 from agent.tokens import estimate, head
 from agent.tools.base import Approval, Context, Result, Tool, ToolError
-from agent.transcript import Call
+from agent.transcript import APPROVED_TOOLS, Call
 
 log = structlog.get_logger()
 CALLS_AT_ONCE = 16
@@ -92,9 +92,10 @@ class Toolbox:
         if call.get("unparsable"):
             raise ToolError("The arguments were not a whole JSON object. If they were cut off, send less at a time")
         if not call.get("approved") and (tool.policy == "ask" or (tool.guard and tool.guard(context, call["args"]))):
-            if not context.scope.turn.can_ask:
+            if context.scope.turn.can_ask:
+                return Result(prompt.AWAITING_APPROVAL, [Approval()])
+            if tool.name not in context.scope.marks(APPROVED_TOOLS):
                 raise ToolError("This call needs a person's approval, which cannot be asked for here. Report that")
-            return Result(prompt.AWAITING_APPROVAL, [Approval()])
         result = await tool.call(context, call["args"])
         return Result(result) if isinstance(result, str) else result
 

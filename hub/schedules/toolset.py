@@ -1,5 +1,132 @@
+"""The agent's `schedule` tool, and the way in for commands and the queue."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import structlog
+
+from agent.tools.base import Arguments, Context, Tool, ToolError
+from agent.toolset import Offer, Scope
+from commands.schedules import OPTIONS, Actor, Request, Scheduler
+from commands.voice import Refusal
 from hub.hub_toolset import HubToolset
+from hub.schedules.checking import may_schedule
+from hub.schedules.clock import Clock
+from hub.schedules.posts import Posts
+from hub.tasks import back_off
+from hub.turns.turn import Turn, Workshop
+from storage import people
+from storage.conversations import Conversation
+from storage.inbox import Message
+
+if TYPE_CHECKING:
+    from hub.config.live import Config
+    from hub.schedules.managing import Manager
+    from hub.schedules.running import Runner
+    from hub.turns.queue import Queue
+
+log = structlog.get_logger()
+_LOOKING = ("list", "show", "history")
+_ACTIONS = ("remind", "add", *_LOOKING, "edit", "pause", "resume", "run", "preview", "delete")
+_DESCRIPTION = (
+    "Scheduled jobs. remind posts `text` as it is; add has an agent do `text`, which must stand alone. "
+    "`when` is in their local time: in 10m, tomorrow 18:30, 2027-03-05 09:00, every 2h, every weekday at 9am, "
+    "cron 0 9 1 * *. Lists are comma-separated. `to`: here (default), me, #name. A digest reads what is new in "
+    "`feeds` (URLs) and `chats` (#name). `tools`: those it may use without approval. `skip`: ISO dates."
+)
+_TEXTS = ("when", "text", "to", "feeds", "chats", "tools", "zone", "language", "skip")
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"action": {"type": "string", "enum": list(_ACTIONS)}, "job": {"type": "integer"}}
+    | {name: {"type": "string"} for name in _TEXTS},
+    "required": ["action"],
+}
 
 
-class Schedules(HubToolset):
-    pass
+def _needs_approval(context: Context, arguments: Arguments) -> bool:
+    """A web page must not plant a job, and the model must not approve tools for itself."""
+    return arguments.get("action") not in _LOOKING and (context.scope.tainted or bool(arguments.get("tools")))
+
+
+class Schedules(HubToolset, Scheduler):
+    def attach(self, shop: Workshop, queue: "Queue", config: "Config") -> None:
+        super().attach(shop, queue, config)
+        self._posts = Posts(shop, config)
+        self.clock = Clock(shop, lambda: config.settings.schedules, queue.turns.wake)
+        self.posting, self.settle = self._posts.chats, self._posts.settle
+        tool = Tool(
+            name="schedule",
+            description=_DESCRIPTION,
+            parameters=_PARAMETERS,
+            call=self._call,
+            read_only=False,
+            guard=_needs_approval,
+        )
+        self._offer = Offer((tool,))
+        queue.jobs = self
+
+    @cached_property
+    def _runner(self) -> "Runner":
+        from hub.schedules.running import Runner
+
+        return Runner(self.shop, self.queue, self.config, self._posts)
+
+    @cached_property
+    def _manager(self) -> "Manager":
+        from hub.schedules.managing import Manager
+
+        return Manager(self.shop, self.queue, self.config)
+
+    async def run(self) -> None:
+        try:
+            await asyncio.gather(_forever(self.clock.tick), _forever(self._posts.follow))
+        finally:
+            self.clock.close()
+
+    async def carry_out(self, here: Conversation, row: Message, *, alone: bool) -> None:
+        await self._runner.carry_out(here, row, alone=alone)
+
+    async def ask(self, actor: Actor, request: Request) -> str:
+        try:
+            return await self._manager.ask(actor, request)
+        finally:
+            self.clock.ring()
+
+    async def offer(self, scope: Scope) -> Offer:
+        """Never to a job or a sub-agent, so jobs cannot breed."""
+        return self._offer if scope.turn.can_ask else Offer()
+
+    async def _call(self, context: Context, arguments: Arguments) -> str:
+        turn = context.scope.turn
+        assert isinstance(turn, Turn)
+        action, number = arguments.get("action"), str(arguments.get("job") or 0).lstrip("#")
+        if action not in _ACTIONS or not (number.isdecimal() and len(number) < 16):
+            raise ToolError(f"Give one of the actions {', '.join(_ACTIONS)}, and a job by its number")
+        if not may_schedule(turn.requester.role, self.config.settings, reminder=True):
+            raise ToolError("This person's role may not use schedules")
+        given = {name: value for name in OPTIONS if (value := arguments.get(name))}  # models fill in every field
+        options = {k: ", ".join(map(str, v)) if isinstance(v, list) else str(v) for k, v in given.items()}
+        person = await self.shop.db.read(people.get, turn.requester.person_id)
+        actor = Actor(person, turn.to.conversation, turn.to.voice, f"call:{secrets.token_hex(8)}")
+        try:
+            told = await self.ask(actor, Request(action, int(number), "", options))
+        except Refusal as refusal:
+            raise ToolError(refusal.told(actor.voice)) from None
+        if action not in ("remind", "add", "edit"):
+            return told
+        await turn.record([], text=told)  # in Hubbub's own words, which the model cannot get wrong
+        return f"Done. The person has been shown this, so do not repeat it:\n{told}"
+
+
+async def _forever(step: Callable[[], Awaitable[None]]) -> None:
+    failures = 0
+    while True:
+        try:
+            await step()
+            failures = 0
+        except Exception:
+            log.exception("schedules failed and will be tried again")
+            await asyncio.sleep(back_off(failures := failures + 1))

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Container, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import structlog
 from sqlalchemy import Connection
@@ -15,9 +16,10 @@ from hub import logs
 from hub.config.live import Config
 from hub.tasks import Lanes
 from hub.turns import goals
+from hub.turns.claiming import Claim, StartJob, claim
 from hub.turns.desk import Desk
 from hub.turns.gate import Gate
-from hub.turns.turn import Turn, Workshop, claim
+from hub.turns.turn import Turn, Workshop
 from storage import conversations, inbox, turns
 from storage.conversations import Conversation, StaleEpoch
 from storage.database import Unavailable
@@ -27,13 +29,28 @@ log = structlog.get_logger()
 ALONE_AFTER = 2  # crashes; the third can then be blamed on this turn and no other
 
 
+class Jobs(Protocol):
+    """What the queue needs of the schedules."""
+
+    @property
+    def posting(self) -> Container[tuple[int, str]]:
+        """The chats, by account, where a job has posted something that their threads do not hold yet."""
+
+    async def settle(self, chat: tuple[int, str]) -> object: ...
+
+    async def carry_out(self, here: Conversation, row: Message, *, alone: bool) -> None: ...
+
+
 class Queue:
+    jobs: Jobs  # set when the schedules are attached
+
     def __init__(self, shop: Workshop, config: Config, agent: Agent) -> None:
         self._shop, self._db, self._config = shop, shop.db, config
         self._agent = agent
         self._gate = Gate(config.settings.queue.max_turns, config.settings.queue.max_turns_per_chat)
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
+        self._giving_way: set[int] = set()  # conversations whose job is only waiting or reading
         self._desk = Desk(shop, config, agent.toolsets, self._interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
@@ -41,6 +58,17 @@ class Queue:
 
     def wake(self, conversation_id: int, *, express: bool = False) -> None:
         (self.express if express else self.turns).wake(conversation_id)
+        if conversation_id in self._giving_way and not express:
+            self._running[conversation_id].cancel()
+
+    @contextmanager
+    def giving_way(self, conversation_id: int) -> Iterator[None]:
+        """A person's message cancels the job that is in this block, which starts again after their turn."""
+        self._giving_way.add(conversation_id)
+        try:
+            yield
+        finally:
+            self._giving_way.discard(conversation_id)
 
     async def resume(self, only_account: int | None = None) -> None:
         """Pick up what an earlier process left."""
@@ -72,12 +100,17 @@ class Queue:
         if self.draining or not (found := await self._db.read(_next_work, conversation_id)):
             return False
         conversation, interrupted, head = found
-        if head and head[0].kind == "command":
-            await self._desk.handle(head[0])
+        if (chat := (conversation.account.id, conversation.chat)) in self.jobs.posting:
+            await self.jobs.settle(chat)
+        first = await self._db.read(inbox.get, interrupted.inbox_id) if interrupted else head[0]
+        alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
+        if first.kind == "job":
+            await self._supervise(conversation, self.jobs.carry_out(conversation, first, alone=alone))
+        elif first.kind == "command":
+            await self._desk.handle(first)
         elif head and (early := head[-1].ready_at - time.time()) > 0:
             await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
         else:
-            alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
             await self._supervise(conversation, self._work(conversation, head, alone=alone))
         return True
 
@@ -101,19 +134,26 @@ class Queue:
                     self._judge(conversation, head[0]) if head and head[0].kind == "goal" else self._run(conversation)
                 )
 
+    async def run_job(self, here: Conversation, start: StartJob, make: Callable[[Claim], Turn], *, alone: bool) -> None:
+        async with self._gate.enter((here.account.id, here.chat, "jobs"), alone=alone):  # not a slot of its chat's
+            if not self.draining:
+                await self._run(here, start, make)
+
     async def _judge(self, conversation: Conversation, row: Message) -> None:
         structlog.contextvars.bind_contextvars(trace=row.trace)
         await goals.check(self._shop.resources, conversation, row, self._config.settings.language)
         self._shop.courier.wake(conversation)
 
-    async def _run(self, conversation: Conversation) -> None:
-        held = await self._db.write(claim, conversation, count=conversation.id not in self._counted)
+    async def _run(
+        self, conversation: Conversation, job: StartJob | None = None, make: Callable[[Claim], Turn] | None = None
+    ) -> None:
+        settings, count = self._config.settings, conversation.id not in self._counted
+        held = await self._db.write(claim, conversation, settings.timezone.key, count=count, job=job)
         if not held:
             return
         self._counted[conversation.id] = held.turn
-        settings = self._config.settings
         held = held._replace(choices=self._config.defaults(conversation.account) | held.choices)
-        turn = Turn(self._shop, conversation, held, settings.language)
+        turn = make(held) if make else Turn(self._shop, conversation, held, settings.language)
         try:
             await turn.open()
             if held.turn.attempts > ALONE_AFTER + 1:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import structlog
 from sqlalchemy import Connection
@@ -17,16 +17,17 @@ from agent.transcript import user_entry
 from commands import asking
 from commands.general import NO_MODEL
 from commands.limits import over_budget
-from commands.voice import later
+from commands.voice import Voice, later
 from hub import logs, records
 from hub.delivery.courier import Courier
 from hub.delivery.previews import Previews
 from hub.links import Links
 from hub.records import Recipient
 from hub.tasks import Background, back_off
+from hub.turns.claiming import Claim
 from hub.turns.goals import after_turn
-from hub.turns.intake import Intake, ready
-from storage import asks, choices, conversations, goals, inbox, people, turns
+from hub.turns.intake import Intake
+from storage import asks, conversations, inbox, people, turns
 from storage.conversations import Conversation, StaleEpoch
 from storage.database import Database, Unavailable
 from storage.files import Files
@@ -63,45 +64,6 @@ class Workshop:
     resources: Resources
 
 
-class Claim(NamedTuple):
-    turn: turns.Turn
-    epoch: int
-    opener: Message
-    unread: list[Message]
-    person: people.Person
-    choices: dict[str, str]
-    goal: str
-    spent: list[Usage]  # before a restart
-
-
-def claim(db: Connection, here: Conversation, *, count: bool) -> Claim | None:
-    """Resume the conversation's turn, or start the next. `count` says that a resumed turn had crashed."""
-    conversation_id, spent = here.id, []
-    epoch = conversations.next_epoch(db, conversation_id)
-    if turn := turns.running(db, conversation_id):
-        turns.set_attempts(db, turn.id, turn.attempts + count)
-        turn, opener = turn._replace(attempts=turn.attempts + count), inbox.get(db, turn.inbox_id)
-        unread = inbox.in_state(db, conversation_id, "taken")
-        so_far = turns.report(db, turn.id)
-        spent = [Usage(cost=cost, currency=currency) for currency, cost in (so_far.costs or {}).items()]
-        spent.append(Usage("", so_far.input_tokens, so_far.output_tokens))
-    elif (head := inbox.head(db, conversation_id)) and head[0].kind == "message":
-        thread = conversations.current_thread(db, conversation_id) or conversations.new_thread(db, conversation_id)
-        asks.answered_in_words(db, conversation_id, head[0].person_id or 0)
-        conversations.name_thread(db, thread, head[0].body.get("text", ""))
-        turn = turns.start(db, conversation_id, thread, head[0].person_id, head[-1].id)
-        unread, opener = inbox.take(db, head, turn.id), head[-1]
-        if all(said := [ready(row) for row in unread]):  # the usual case, which saves a commit
-            turns.append(db, turn, [user_entry(each) for each in said if each])
-            inbox.mark(db, unread, "done")
-            unread = []
-    else:
-        return None
-    person, goal = people.get(db, turn.person_id), goals.active(db, turn.thread_id)
-    chosen = choices.in_force(db, here, person.id)
-    return Claim(turn, epoch, opener, unread, person, chosen, goal.text if goal else "", spent)
-
-
 class Turn:
     """The agent's `Turn`."""
 
@@ -112,6 +74,7 @@ class Turn:
         self.requester = Requester.of(conversation, claim.person)
         self.meter = Meter(shop.db, shop.resources.settings, self.requester, claim.spent)
         self.can_ask = True
+        self.destinations: Sequence[Conversation] = (conversation,)
         self._default_language = default_language
         self._previews: Previews | None = None
 
@@ -124,9 +87,9 @@ class Turn:
         structlog.contextvars.bind_contextvars(trace=opener.trace)
         message = await shop.intake.named(opener, self._conversation)
         locales = (self._claim.person.language, message.sender.locale, self._default_language)
-        self._to = Recipient.answering(message, self._conversation, opener.id, *locales)
+        self.to = Recipient.answering(message, self._conversation, opener.id, *locales)
         if link := shop.links.by_account.get(self._conversation.account.id):
-            self._previews = Previews(shop.db, shop.courier, shop.background, link, self._to, self._write)
+            self._previews = Previews(shop.db, shop.courier, shop.background, link, self.to, self._write)
 
     def end_previews(self) -> None:
         if self._previews:
@@ -167,16 +130,16 @@ class Turn:
         if not (rows := self._unread):
             return
         intake = self._shop.intake
-        prepared = [await intake.prepare(row, self._conversation, self.folder, self._to.voice) for row in rows]
+        prepared = [await intake.prepare(row, self._conversation, self.folder, self.to.voice) for row in rows]
         notices = [notice for each in prepared for notice in each.notices]
         newest = records.inbound(rows[-1])
-        self._to = replace(self._to, reply_to=newest.edit_of or newest.id, route=newest.route)
+        self.to = replace(self.to, reply_to=newest.edit_of or newest.id, route=newest.route)
 
         def append(db: Connection) -> None:
-            turns.append(db, self._claim.turn, [user_entry(each.said) for each in prepared])
+            turns.append(db, self._claim.turn, [user_entry(each.said, self._claim.zone) for each in prepared])
             inbox.mark(db, rows, "done")
             if notices:
-                self._to.queue(db, "\n".join(notices))
+                self.to.queue(db, "\n".join(notices))
 
         await self._write(append)
         self._unread = []
@@ -199,9 +162,9 @@ class Turn:
             self._store(db, entries, usage)
             self.requester = self.requester._replace(role=people.get(db, self.requester.person_id).role)
             if text.strip():
-                self._to.queue(db, text)
+                self.to.queue(db, text)
             for name, copy in copies:
-                self._to.queue(db, name, file=copy)
+                self.to.queue(db, name, file=copy)
 
         await self._write(store)
         if text.strip() or files:
@@ -238,39 +201,46 @@ class Turn:
     async def close(self, outcome: Outcome) -> None:
         """End the turn and queue its answer or notice, in one transaction."""
         self.end_previews()
-        text, detail = outcome.text, logs.redact(outcome.detail)[:500]
-        if notice := NOTICES.get(outcome.ending):
-            notice = self._to.voice.say(notice, trace=self._claim.opener.trace)
-        elif outcome.ending == "over_budget":
-            notice = over_budget(self._to.voice, self._shop.resources.settings(), outcome.detail)
-
+        notice = self._notice(outcome, self.to.voice)
         copies = await self._copy(outcome.files)
 
         def finish(db: Connection) -> None:
-            self._store(db, outcome.entries, outcome.usage)
-            inbox.mark(db, self._unread, "done")
-            turns.finish(db, self.id, outcome.ending, detail, outcome.changed)
-            conversations.next_epoch(db, self._conversation.id)
+            self._end(db, outcome)
             for name, copy in copies:
-                self._to.queue(db, name, file=copy)
+                self.to.queue(db, name, file=copy)
             if left := outcome.left_out:
                 names = ", ".join(left[:10]) + "…" * (len(left) > 10)
-                self._to.queue(
-                    db, self._to.voice.say("Too many or too large to send; ask me for an archive: {names}", names=names)
+                self.to.queue(
+                    db, self.to.voice.say("Too many or too large to send; ask me for an archive: {names}", names=names)
                 )
-            paused = self.goal and after_turn(db, self._conversation, self._claim.turn, outcome.ending, self._to.voice)
+            paused = self.goal and after_turn(db, self._conversation, self._claim.turn, outcome.ending, self.to.voice)
             if ask := outcome.ask:
                 number = asks.add(db, self._conversation.id, self.requester.person_id, ask._asdict())
-                message = asking.put(self._to.voice, ask, number)
-                asks.put_by(db, number, self._to.queue(db, message.text, "answer", message.buttons))
+                message = asking.put(self.to.voice, ask, number)
+                asks.put_by(db, number, self.to.queue(db, message.text, "answer", message.buttons))
             else:
-                whole = "\n\n".join(filter(None, (text, notice, paused)))
-                self._to.queue(db, whole, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
+                whole = "\n\n".join(filter(None, (outcome.text, notice, paused)))
+                self.to.queue(db, whole, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
 
         await self._write(finish)
         self._queued()
         if notice:
-            log.warning("turn ended without a full answer", ending=outcome.ending, reason=detail)
+            log.warning("turn ended without a full answer", ending=outcome.ending, reason=_detail(outcome))
+
+    def _notice(self, outcome: Outcome, voice: Voice) -> str:
+        if outcome.ending == "over_budget":
+            return over_budget(voice, self._shop.resources.settings(), outcome.detail)
+        return voice.say(NOTICES[outcome.ending], trace=self._claim.opener.trace) if outcome.ending in NOTICES else ""
+
+    def _end(self, db: Connection, outcome: Outcome) -> None:
+        self._store(db, outcome.entries, outcome.usage)
+        inbox.mark(db, self._unread, "done")
+        turns.finish(db, self.id, outcome.ending, _detail(outcome), outcome.changed)
+        conversations.next_epoch(db, self._conversation.id)
+
+
+def _detail(outcome: Outcome) -> str:
+    return logs.redact(outcome.detail)[:500]
 
 
 class Branch(Turn):
@@ -279,6 +249,7 @@ class Branch(Turn):
     def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, parent: Turn) -> None:
         super().__init__(shop, conversation, claim, "")
         self._parent, self.meter, self.requester, self.can_ask = parent, parent.meter, parent.requester, False
+        self.destinations, self.group = parent.destinations, parent.group
 
     @property
     def folder(self) -> Path:

@@ -1,0 +1,196 @@
+"""Reads the time that a request starts with. What could mean two things is refused, not guessed."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from commands import when_pieces as pieces
+from commands.rules import DAY
+from commands.timezone import find_zone
+from commands.voice import Refusal, later
+from commands.when_pieces import Clock, Day, Scanner
+from storage.schedules import Rule
+
+SHORTEST_REPEAT = 60
+FURTHEST = 10 * 366 * DAY
+MOST_SKIPS = 100
+NO_TIME = later(
+    "I cannot tell when. Start with a time such as `in 10m`, `tomorrow 18:30`, `every 2h`, "
+    "`every weekday at 9am` or `cron 0 9 * * 1-5`."
+)
+PAST = later("That time has passed. Give a later one, such as `tomorrow 9am`.")
+_TOO_OFTEN = later("A job can repeat once a minute at most, as with `every 1m`.")
+_TOO_FAR = later("That is more than ten years away. Give a nearer time, such as `in 30d`.")
+_WHICH_HALF = later("{hour} o'clock could be morning or afternoon. Write {hour}am, {hour}pm or {late}:00.")
+_BAD_CRON = later(
+    "That cron line is wrong ({reason}). It has five fields: minute, hour, day, month and weekday, "
+    "as in `cron 0 9 * * Mon-Fri`."
+)
+_NICKNAMES = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
+_AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
+_ZONE = (
+    rf"(?:in )?((?:{_AREAS})/[a-z_/+-]+|(?:utc|gmt)(?:[+-][\d:]+)?|(?<=\d)z|(?<=:\d\d)[+-]\d\d:\d\d"
+    r"|[ecmp][sd]?t|ces?t|bst|ist|jst)(?![a-z0-9])"
+)
+
+
+def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
+    """The rule, and the text that follows it. Blocks, as it may list the time zones."""
+    scan = Scanner(text)
+    scan.take("(?:remind )?me |提醒我")
+    zone = "Asia/Shanghai" if scan.take("北京时间") else zone
+    rule = _cron(scan, zone) or _spoken(scan, zone, now)
+    if rule.at > now + FURTHEST or rule.every > FURTHEST:
+        raise Refusal(_TOO_FAR)
+    if not (rule.cron or rule.every) and rule.at <= now:
+        raise Refusal(PAST)
+    scan.take("[,:，：]? *(?:to |提醒我|叫我)?")
+    return rule, scan.rest.strip()
+
+
+def read_length(text: str) -> int:
+    scan = Scanner(text)
+    if not (seconds := pieces.length(scan)) or scan.rest.strip():
+        raise Refusal(later("{text} is not a length of time. Write one such as 30m or 2h."), text=text[:60])
+    return seconds
+
+
+def read_skips(spans: list[str]) -> tuple[str, ...]:
+    try:
+        days = [[date.fromisoformat(day) for day in span.split("..", 1)] for span in spans]
+    except ValueError:
+        days = [[]]
+    if len(days) > MOST_SKIPS or not all(span and span[0] <= span[-1] < date(2200, 1, 1) for span in days):
+        message = later("Give up to {most} dates to skip, such as `--skip 2027-05-01,2027-12-24..2027-12-31`.")
+        raise Refusal(message, most=MOST_SKIPS)
+    return tuple("..".join(day.isoformat() for day in span) for span in days)
+
+
+def _zone(scan: Scanner, otherwise: str) -> str:
+    return find_zone(found[1]) if (found := scan.take(_ZONE)) else otherwise
+
+
+def _cron(scan: Scanner, zone: str) -> Rule | None:
+    from cronsim import CronSim, CronSimError
+
+    if found := scan.take(rf"(?:cron )?@({'|'.join(_NICKNAMES)})\b"):
+        return Rule(_zone(scan, zone), cron=_NICKNAMES[found[1]])
+    if not scan.take(r"cron\b|(?=[\"'`“]?(?:[\d*,/-]+ +){2}[\dl*?,/-]+ +\S+ +\S)"):
+        return None
+    found = scan.take(r"[\"'`“]([^\"'`”]*)[\"'`”]|((?:\S+ *){0,5})")
+    line = " ".join((found[1] or found[2] or "").upper().replace("?", "*").split()) if found else ""
+    if len(line.split()) != 5 or scan.take(r"(?:[*?]|[0-7]-[0-7]|mon-fri)(?: |$)"):
+        raise Refusal(_BAD_CRON, reason="Wrong number of fields")
+    try:
+        next(CronSim(line, datetime.now()))
+    except (CronSimError, StopIteration) as error:
+        raise Refusal(_BAD_CRON, reason=str(error) or "It never matches") from None
+    return Rule(_zone(scan, zone), cron=line)
+
+
+def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
+    today = datetime.fromtimestamp(now, ZoneInfo(zone)).date()
+    scan.take(r"at (?=[a-z]|\d{4}|\d\d?(?:/|[.-]\d\d?[.-]|(?:st|nd|rd|th)? (?:of|[adfjmnos][a-z]{2,8} (?:at )?\d)))")
+    if rule := _counted(scan, zone, now):
+        return rule
+    clocks = _clocks(scan)
+    zone = _zone(scan, zone) if clocks else zone
+    start = scan.at
+    days = pieces.repeating_days(scan)
+    day = None if days else pieces.day(scan, today)
+    if not clocks:
+        scan.take(",")
+        clocks = _clocks(scan)
+        if not (clocks or days or day):
+            raise Refusal(NO_TIME)
+        if not clocks:
+            raise Refusal(later("At what time of day? Add one, as in `tomorrow 9am` or `every Monday at 09:00`."))
+    zone = _zone(scan, zone)
+    if (there := datetime.fromtimestamp(now, ZoneInfo(zone)).date()) != today and day:
+        end, scan.at = scan.at, start  # "tomorrow" is the named zone's
+        day, scan.at = pieces.day(scan, there), end
+    if days:
+        return _on_days(days, clocks, zone)
+    if len(clocks) > 1:
+        raise Refusal(later("Make one job for each of those times, such as `every day at 9:30`."))
+    return Rule(zone, _once(day, clocks[0], ZoneInfo(zone), now))
+
+
+def _counted(scan: Scanner, zone: str, now: float) -> Rule | None:
+    """`in 10m` or `every 2h`. After whole days a time of day may follow."""
+    start = scan.at
+    if pieces.repeating_days(scan):
+        scan.at = start
+        return None
+    repeats = scan.take("every |each |每隔?|(?=hourly)")
+    scan.take("in |after |过")
+    if (seconds := 3600 if scan.take(r"hourly\b") else pieces.length(scan, one=bool(repeats))) is None:
+        scan.at = start
+        return None
+    scan.take("from now|later|[之以]?后|一次")
+    if repeats and seconds < SHORTEST_REPEAT:
+        raise Refusal(_TOO_OFTEN)
+    if seconds > FURTHEST:
+        raise Refusal(_TOO_FAR)
+    local = datetime.fromtimestamp(now, ZoneInfo(zone))
+    whole_days = seconds and not seconds % DAY
+    first = pieces.day(scan, local.date()) if repeats and whole_days and scan.take("(?=on )") else None
+    if whole_days and (clock := pieces.clock(scan)):
+        zone = _zone(scan, zone)
+        day = first if repeats else Day(local.date() + timedelta(seconds=seconds))
+        at = _once(day, _certain(clock)._replace(bare=False), ZoneInfo(zone), now)
+    elif first or (repeats and scan.take(r"(?:at|from|between) \d|on (?:week|mon|tue|wed|thu|fri|sat|sun)")):
+        raise Refusal(later("For such a rule use a cron line, such as `cron */30 9-17 * * Mon-Fri`."))
+    else:
+        at = (local + timedelta(seconds=seconds)).timestamp() if whole_days else now + seconds
+    return Rule(zone, at, seconds if repeats else 0)
+
+
+def _clocks(scan: Scanner) -> list[Clock]:
+    clocks = [first] if (first := pieces.clock(scan)) else []
+    while clocks:
+        start = scan.at
+        if not (joint := scan.take("and |[,、和]")) or not (more := pieces.clock(scan, expected="and" in joint[0])):
+            scan.at = start
+            break
+        clocks.append(more)
+    return [_certain(clock) for clock in clocks]
+
+
+def _certain(clock: Clock) -> Clock:
+    """Nobody who says "at 9" for a daily job means the evening, but "at 3" could be either."""
+    if clock.bare and clock.hour < 7:
+        raise Refusal(_WHICH_HALF, hour=clock.hour, late=clock.hour + 12)
+    return clock
+
+
+def _on_days(days: str, clocks: list[Clock], zone: str) -> Rule:
+    if len({clock.minute for clock in clocks}) > 1:
+        raise Refusal(later("Make one job for each of those times, such as `every day at 9:30`."))
+    if days != "* * *" and any(clock.hour >= 24 for clock in clocks):
+        raise Refusal(later("Around midnight I cannot tell which day is meant. Write 00:00 or 23:59."))
+    if (of_month := re.match(r"\d+", days)) and not 1 <= int(of_month[0]) <= 31:
+        raise Refusal(pieces.NO_SUCH, text=of_month[0])
+    hours = ",".join(map(str, sorted({clock.hour % 24 for clock in clocks})))
+    return Rule(zone, cron=f"{clocks[0].minute} {hours} {days}")
+
+
+def _once(day: Day | None, clock: Clock, zone: ZoneInfo, now: float) -> float:
+    def on(which: date, hours_later: int = 0) -> float:
+        offset = timedelta(hours=clock.hour + hours_later, minutes=clock.minute)
+        return (datetime.combine(which, time(), zone) + offset).timestamp()
+
+    today = datetime.fromtimestamp(now, zone).date()
+    which = day.date if day else today
+    if abs(which.year - today.year) > 11:
+        raise Refusal(PAST if which < today else _TOO_FAR)
+    if on(which) > now:
+        return on(which)
+    if clock.bare and on(which, 12) > now:
+        raise Refusal(_WHICH_HALF, hour=clock.hour, late=clock.hour + 12)
+    if not day or day.period == "week":
+        return on(which + timedelta(7 if day else 1))
+    # A date that has only just gone by is more likely a slip than a plan for next year.
+    if day.period == "year" and (today - which).days > 31 and (which.month, which.day) != (2, 29):
+        return on(which.replace(year=which.year + 1))
+    raise Refusal(PAST)

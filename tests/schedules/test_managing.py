@@ -1,0 +1,156 @@
+"""Making and changing jobs, by command, in plain words and from the terminal."""
+
+import json
+
+import pytest
+
+from tests.harness import reply, texts, until
+from tests.simulators.model import Answer
+
+
+def make_admin(hub, user):
+    from storage import people
+
+    account = hub.service.links.chats[0].account
+    return hub.service.db.write(people.pair, account, user, f"Person{user}", "admin")
+
+
+async def test_s1_the_confirmation_has_the_rule_the_zone_and_three_times(hub, telegram):
+    assert "do not know the time zone" in await reply(telegram, "1", "/timezone Mars/Olympus")
+    assert "Europe/Berlin" in await reply(telegram, "1", "/timezone berlin")
+    told = await reply(telegram, "1", "/schedule Mon-Fri 9am run git log --oneline —skip 2027-03-03..2027-03-04")
+    assert "every Mon-Fri at 09:00 (Europe/Berlin)" in told
+    assert "run git log --oneline\n" in told
+    assert "Next: Tue 2027-03-02 09:00; Fri 2027-03-05 09:00; Mon 2027-03-08 09:00" in told
+    told = await reply(telegram, "2", "/remind 每天早上九点提醒我喝水 --zone 北京", language="zh")
+    assert ("每天 09:00" in told, "周二 2027-03-02 09:00" in told) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("/schedule in 10m", "say what to do"),
+        ("/remind in 1m " + "x" * 8001, "up to 8000"),
+        ("/schedule in 1m x --zone Narnia", "Europe/Berlin"),
+        ("/schedule in 1m x --to telegram:2", "know no chat"),
+        ("/schedule in 1m x --to #nowhere", "know no chat"),
+        ("/schedule in 1m x --feeds FEEDS/gone", "HTTP 503"),
+        ("/schedule in 1m x --skip christmas", "dates to skip"),
+        ("/schedule in 1m x --skip 2027-03-01", "never run"),
+        ("/schedule in 1m x --late soon", "length of time"),
+        ("/remind in 1m x --feeds FEEDS/news", "only posts its text"),
+        ("/schedule pause", "Add its number"),
+        ("/schedule delete 1 2", "Nothing was done"),
+        ("/schedule delete 1", "no job 1"),
+        ("/schedule all", "Only an admin"),
+    ],
+    ids=lambda value: value[:40],
+)
+async def test_bad_input_is_refused_with_the_reason(hub, telegram, feeds, text, reason):
+    await reply(telegram, "2", "/remind in 1h theirs")
+    assert reason in await reply(telegram, "1", text.replace("FEEDS", feeds.url))
+    assert hub.rows("SELECT state FROM schedules") == [{"state": "active"}]
+
+
+async def test_too_many_jobs(serve, telegram):
+    hub = await serve(telegram, schedules={"max_per_person": 1})
+    await reply(telegram, "1", "/remind in 1h one")
+    assert "may have 1 jobs" in await reply(telegram, "1", "/remind in 1h two")
+    assert len(hub.rows("SELECT 1 FROM schedules")) == 1
+
+
+async def test_edit_pause_resume_and_run_now(hub, telegram, clock):
+    await reply(telegram, "1", "/remind every day at 9 tea")
+    assert "every day at 10:00" in await reply(telegram, "1", "/schedule edit 1 every day at 10am --text coffee")
+    assert "(Asia/Tokyo)" in await reply(telegram, "1", "/schedule edit 1 --zone Tokyo")
+    await reply(telegram, "1", "/schedule pause 1")
+    await clock.reach(hub, "2027-03-02 01:00")
+    assert "coffee · Paused" in await reply(telegram, "1", "/schedule")
+    assert "Next: Wed 2027-03-03 10:00" in await reply(telegram, "1", "/schedule resume 1")
+    await reply(telegram, "1", "/schedule run 1")
+    await hub.idle()
+    await clock.reach(hub, "2027-03-03 01:00")
+    assert texts(telegram, "1").count("⏰ coffee") == 2
+
+
+async def test_a_private_job_is_not_shown_in_a_group(hub, telegram):
+    await reply(telegram, "1", "/remind in 1h see the doctor")
+    for text in ("/schedule", "/schedule show 1", "/schedule history 1"):
+        assert "doctor" not in await reply(telegram, "9", text, "1", group=True)
+
+
+async def test_a_preview_is_private_and_uses_nothing_up(hub, telegram, model, clock, feeds):
+    feeds.items["news"] = ["Comet seen"]
+    model.play(Answer("Draft"), Answer("Final"))
+    await reply(telegram, "9", f"/schedule at 9am sum up --feeds {feeds.url}/news", "1", group=True)
+    assert "in private first" in await reply(telegram, "9", "/schedule preview 1", "1", group=True)
+    await reply(telegram, "1", "/status")
+    await reply(telegram, "9", "/schedule preview 1", "1", group=True)
+    await telegram.wait_for("1", "Draft")
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert (texts(telegram, "9")[3:], "Comet seen" in model.calls[1].text()) == (["Final"], True)
+
+
+async def test_a_job_changes_hands_only_when_it_is_taken(hub, telegram, clock):
+    await reply(telegram, "2", "/status")
+    await reply(telegram, "1", "/remind every day at 9 water the plants")
+    assert "no job 1" in await reply(telegram, "2", "/schedule take 1")
+    assert "can now take" in await reply(telegram, "1", "/schedule hand 1 to person2")
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert "Offered to you" in await reply(telegram, "2", "/schedule list")
+    await reply(telegram, "2", "/schedule take 1")
+    await clock.reach(hub, "2027-03-02 09:00")
+    assert [telegram.transcript(chat).count("⏰") for chat in "12"] == [1, 1]
+    assert "no job 1" in await reply(telegram, "1", "/schedule delete 1")
+
+
+async def test_the_workspaces_job_outlasts_its_maker_and_spends_no_ones_allowance(serve, telegram, model, clock):
+    hub = await serve(telegram, timezone="UTC", budgets={"user_daily_tokens": 0})
+    await make_admin(hub, "2")
+    await reply(telegram, "9", "/schedule every day at 9 ref1x", "1", group=True)
+    assert "Only an admin" in await reply(telegram, "9", "/schedule hand 1 workspace", "1", group=True)
+    assert "Only its owner" in await reply(telegram, "9", "/schedule edit 1 --text other", "2", group=True)
+    assert "belongs to the workspace" in await reply(telegram, "9", "/schedule hand 1 workspace", "2", group=True)
+    hub.config["channels"]["telegram"]["allowed_users"] = []
+    hub.save()
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert "ack1x" in texts(telegram, "9")[-1]
+
+
+async def test_in_plain_words_with_the_local_time_outside_the_cached_prefix(hub, telegram, model, clock):
+    await reply(telegram, "1", "hello")
+    await reply(telegram, "1", "/timezone Asia/Tokyo")
+    call = ("schedule", {"action": "remind", "when": "every weekday at 9am", "text": "stand-up", "to": "", "job": 0})
+    model.play(Answer(tool=call), Answer("Set."))
+    assert "every Mon-Fri at 09:00 (Asia/Tokyo)" in await reply(telegram, "1", "remind me of the stand-up")
+    await hub.idle()
+    before, after = model.calls[:2]
+    assert after.body["messages"][:2] == before.body["messages"]
+    assert "Asia/Tokyo" in after.body["messages"][-1]["content"]
+    assert len(json.dumps({"type": "function", "function": after.tools["schedule"]}, separators=(",", ":"))) <= 1100
+    await clock.reach(hub, "2027-03-02 00:00")
+    assert texts(telegram, "1")[-1] == "⏰ stand-up"
+
+
+@pytest.mark.parametrize("why", ["tainted", "tools"])
+async def test_the_model_needs_approval_after_reading_the_web_or_to_approve_tools(hub, telegram, model, feeds, why):
+    add = {"action": "add", "when": "in 1h", "text": "work"} | ({"tools": "bash"} if why == "tools" else {})
+    fetch = [Answer(tool=("web_fetch", {"url": f"{feeds.url}/news"}))] * (why == "tainted")
+    model.play(*fetch, Answer(tool=("schedule", add)))
+    assert "needs your approval" in await reply(telegram, "1", "go")
+    await hub.idle()
+    assert not hub.rows("SELECT 1 FROM schedules")
+    await telegram.say("1", "1", "/approve")
+    await until(lambda: hub.rows("SELECT 1 FROM schedules"))
+
+
+async def test_the_terminal_manages_jobs_and_alone_fires_none_of_a_chats(serve, telegram, clock):
+    hub = await serve(telegram, timezone="UTC")
+    clock.set("2020-01-01 08:00")
+    await reply(telegram, "1", "/remind every 1m overdue")
+    code, out, _ = await hub.cli("schedule", "remind", "in", "1m", "from", "the", "shell", "--to", "telegram:1")
+    assert (code, "Posts to: telegram:1" in out) == (0, True)
+    await hub.stop()
+    code, out, _ = await hub.cli("schedule", "list")
+    assert (code, "overdue" in out, "from the shell" in out) == (0, True, True)
+    assert not hub.rows("SELECT 1 FROM schedule_runs")

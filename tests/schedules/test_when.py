@@ -1,0 +1,180 @@
+"""Spellings of times, and when rules fall due."""
+
+from datetime import UTC, datetime
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from commands.rules import next_after, rule_in_words, times_after
+from commands.timezone import find_zone
+from commands.voice import Refusal, Voice
+from commands.when import read_when
+from storage.schedules import Rule
+
+BERLIN, NEW_YORK = "Europe/Berlin", "America/New_York"
+
+
+def at(text, zone=BERLIN):
+    return datetime.fromisoformat(text).replace(tzinfo=ZoneInfo(zone)).timestamp()
+
+
+NOW = at("2027-03-03 15:00")  # a Wednesday
+
+
+@pytest.mark.parametrize(
+    ("spellings", "local"),
+    [
+        (
+            "in 10m|10m|in 10 minutes|me in 10 mins to|in ten minutes|in 600s|10分钟后|十分钟后提醒我|ｉｎ １０ｍ",
+            "03-03 15:10",
+        ),
+        ("in 1h30m|in 1 hour and 30 minutes|in 1.5h|一个半小时后|in 90 min", "03-03 16:30"),
+        ("in half an hour|半小时后|at 15:30|3:30pm|at 3.30 p.m.|下午三点半|today 15:30|今天15:30", "03-03 15:30"),
+        (
+            "9am|at 09:00|9:00|at 9 AM|tomorrow at 9|9am tomorrow|明天九点|明早9点|明天上午九点整|in 1 day at 9am",
+            "03-04 09:00",
+        ),
+        (
+            "tomorrow 18:30|at tomorrow 18:30|Thu 6:30pm|明晚六点半|明天 18：30|周四晚上6点30分|4 March 18:30",
+            "03-04 18:30",
+        ),
+        (
+            "at 2027-03-05 09:00|2027-03-05T09:00|March 5th, 9am|on Friday at 9|3月5日九点|后天早上9点|2027/3/5 9:00",
+            "03-05 09:00",
+        ),
+        ("2027-03-05T08:00:00Z|2027-03-05 10:00+02:00|Friday 3am America/New_York|北京时间周五16点", "03-05 09:00"),
+        ("25/12 9am|12/25/2027 9am|25.12.2027 09:00|at 25 Dec 9am|十二月二十五号九点", "12-25 09:00"),
+        ("tonight at 9|今晚九点|at 9 in the evening|21:00", "03-03 21:00"),
+        ("midnight|晚上十二点|12am|at 0:00", "03-04 00:00"),
+        ("noon|中午十二点|12pm", "03-04 12:00"),
+        ("下周一九点一刻|monday 9:15|星期一9点15", "03-08 09:15"),
+        ("Wednesday 9am|in 1w at 9am", "03-10 09:00"),
+    ],
+)
+def test_ordinary_spellings_of_one_time(spellings, local):
+    for spelling in spellings.split("|"):
+        rule, rest = read_when(f"{spelling} 3 Things\nto do", BERLIN, NOW)
+        assert (spelling, rule.at, rule.every, rule.cron, rest) == (
+            spelling,
+            at(f"2027-{local}"),
+            0,
+            "",
+            "3 Things\nto do",
+        )
+
+
+@pytest.mark.parametrize(
+    ("spellings", "words"),
+    [
+        (
+            "every weekday at 9|weekdays 09:00|Mon-Fri 9am|every Monday to Friday at 9am|9am every weekday|cron 0 9 * * 1-5"
+            '|cron "0 9 * * 1-5"|0 9 * * 1-5|工作日早上九点'
+            "|每周一到周五9点|每个工作日 9:00",
+            "every Mon-Fri at 09:00",
+        ),
+        ("every day at 9|daily 9am|每天九点|every morning at 9|at 9 every day", "every day at 09:00"),
+        ("every day at 9am and 5pm|每天9点和17点", "every day at 09:00, 17:00"),
+        ("every Mon, Wed and Fri 18:30|每周一三五晚上六点半|每周一、周三、周五18:30", "every Mon, Wed, Fri at 18:30"),
+        ("every Monday 9am|Mondays at 9|每周一九点|every week on Monday at 9", "every Mon at 09:00"),
+        ("every month on the 1st at 9am|每月1号九点", "on day 1 of every month at 09:00"),
+        ("every hour|hourly|every 60m|每小时|每隔一个小时", "every 1 h"),
+        ("every 2 weeks on Friday at 9am|every other week|每两周", "every 14 d"),
+        (
+            "cron */15 9-17 * * Mon-Fri",
+            "Every 15th minute from 09:00 through 17:59 on Monday through Friday (`*/15 9-17 * * MON-FRI`)",
+        ),
+    ],
+)
+def test_ordinary_spellings_of_a_repeat(spellings, words):
+    for spelling in spellings.split("|"):
+        rule, rest = (
+            read_when(f"{spelling}, daily standup", BERLIN, NOW)
+            if "*" not in spelling
+            else read_when(f"{spelling} daily standup", BERLIN, NOW)
+        )
+        assert (spelling, rule_in_words(rule, Voice("en")), rest) == (spelling, words, "daily standup")
+
+
+@pytest.mark.parametrize(
+    ("text", "rest"),
+    [
+        ("明天九点一起吃饭", "一起吃饭"),
+        ("明天九点开会", "开会"),
+        ("10分钟后喝水", "喝水"),
+        ("at 18:00 today's report", "today's report"),
+    ],
+)
+def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
+    assert read_when(text, BERLIN, NOW)[1] == rest
+
+
+@pytest.mark.parametrize(
+    ("spellings", "reason"),
+    [
+        ("3/4 9am|03.04.2027 9am|next Friday 9am", "could mean two dates"),
+        ("at 3|tomorrow at 5|明天三点|at 9|every day at 4", "morning or afternoon"),
+        ("today 9am|2026-01-01 09:00|March 1 9am|in 0m|0001-01-01 09:00", "has passed"),
+        ("every 30s|every second|每10秒|every 0m", "once a minute"),
+        ("Feb 30 9am|25:00|at 9:75|13am|每月32号九点", "no such date"),
+        ("cron 61 9 * * *|cron 0 9 * *|cron * * * * * *|cron 0 9 31 2 *|cron 0 0 9 * * 1-5", "cron line is wrong"),
+        ("tomorrow|every Monday|明天", "what time of day"),
+        ("soon|later|3 things|in a while", "cannot tell when"),
+        ("9am PST|9am Europe/Atlantis", "do not know the time zone"),
+        ("in 999999999d|9999-01-01 09:00|every 99999d", "ten years"),
+        ("every 10m from 9 to 5", "use a cron line"),
+        ("every Friday at midnight", "which day"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_refused_with_the_reason(spellings, reason):
+    for spelling in spellings.split("|"):
+        with pytest.raises(Refusal, match=reason):
+            pytest.fail(f"{spelling}: {read_when(f'{spelling} call', BERLIN, NOW)}")
+
+
+PIECES = "in at every cron on and the of day 0 1 9 12 24 31 60 2027 - / : . , * m h d am pm mon fri march"
+PIECES += " 每 周 一 十 半 点 月 号 后 明 晚 刻 零 ٣ ² utc +"
+
+
+@given(st.lists(st.sampled_from([*PIECES.split(), " ", " ", " "]), max_size=12).map("".join) | st.text())
+def test_any_text_gives_a_rule_for_the_future_or_a_refusal(text):
+    try:
+        rule, rest = read_when(text, BERLIN, NOW)
+    except Refusal:
+        return
+    assert next_after(rule, NOW) > NOW
+    assert text.strip().endswith(rest)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "zone", "after", "expected"),
+    [
+        ("cron 0 9 * * 1-5", BERLIN, "2027-03-26 09:00", ["03-29 07:00"]),
+        ("cron 0 9 * * 1-5", BERLIN, "2027-10-29 09:00", ["11-01 08:00"]),
+        ("cron 30 2 * * *", NEW_YORK, "2027-03-13 02:30", ["03-14 07:00", "03-15 06:30"]),
+        ("cron 30 1 * * *", NEW_YORK, "2027-11-06 01:30", ["11-07 05:30", "11-08 06:30"]),
+        ("in 2 hours", NEW_YORK, "2027-03-14 01:00", ["03-14 08:00"]),
+        ("every 1d", NEW_YORK, "2027-03-12 09:00", ["03-13 14:00", "03-14 13:00"]),
+        ("cron 0 9 13 * 5", "UTC", "2027-04-08 00:00", ["04-09 09:00", "04-13 09:00"]),
+    ],
+)
+def test_s1_time_zones_and_clock_changes(spelling, zone, after, expected):
+    rule, _ = read_when(spelling, zone, at(after, zone))
+    times = islice(times_after(rule, at(after, zone)), len(expected))
+    assert [f"{datetime.fromtimestamp(each, UTC):%m-%d %H:%M}" for each in times] == expected
+
+
+def test_s1_a_restart_in_the_repeated_hour_does_not_fire_again():
+    assert next_after(Rule(NEW_YORK, cron="30 1 * * *"), at("2027-11-07 06:10", "UTC")) == at("2027-11-08 06:30", "UTC")
+
+
+def test_skipped_dates_are_local_and_a_long_span_is_jumped():
+    rule = Rule(BERLIN, cron="* * * * *", skip=("2027-03-03", "2027-03-04..2100-01-01"))
+    assert next_after(rule, NOW) == at("2100-01-02 00:00")
+
+
+def test_zones_by_name_city_or_offset():
+    names = ("europe/berlin", "New York", "北京时间", "UTC+8", "utc")
+    assert [find_zone(name) for name in names] == [BERLIN, NEW_YORK, "Asia/Shanghai", "Etc/GMT-8", "UTC"]
