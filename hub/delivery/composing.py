@@ -58,7 +58,8 @@ def merge(channel: Channel[Any], part: Part, letter: Letter, later: Sequence[Let
     merged = []
     for each in later:
         body = records.outgoing(each.body)
-        if part.buttons or body.file or each.conversation_id != letter.conversation_id or len(body.text) > LONG_TEXT:
+        plain_text = not (body.file or body.sealed) and len(body.text) <= LONG_TEXT
+        if part.buttons or not plain_text or each.conversation_id != letter.conversation_id:
             break
         longer = Document((*part.document.blocks, *_document(body.text).blocks))
         if channel.measure(longer) > channel.capabilities.max_text:

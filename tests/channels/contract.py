@@ -10,7 +10,7 @@ from blockbuster import blockbuster_ctx
 
 from commands import dispatch  # noqa: F401 - declares the commands
 from commands.registry import COMMANDS
-from tests.harness import until
+from tests.harness import reply, until
 from tests.simulators.model import Answer
 from tests.simulators.proxy import Proxy
 
@@ -158,15 +158,12 @@ class ChannelContract:
 
     async def test_every_listed_command_answers(self, serve, platform, model):
         hub = await serve(platform, channel={"rate_limit": not self.bursts})
-        await platform.say(CHAT, USER, hub.service.admin_code)
-        await until(lambda: platform.transcript(CHAT))
-        for name in (name for name, command in COMMANDS.items() if command.listed):
+        await reply(platform, CHAT, hub.service.admin_code)
+        for number, command in enumerate(each for each in COMMANDS.values() if each.listed):
+            chat = CHAT if command.admin else str(100 + number)  # one chat would pass some platforms' quotas
+            await reply(platform, chat, f"!{command.name}")
             await hub.idle()
-            before = len(platform.bubbles[CHAT])
-            await platform.say(CHAT, USER, f"!{name}")
-            await until(lambda before=before: len(platform.bubbles[CHAT]) > before)
-        await hub.idle()
-        assert "went wrong" not in platform.transcript(CHAT)
+            assert "went wrong" not in platform.transcript(chat)
         assert {row["state"] for row in hub.rows("SELECT state FROM outbox")} == {"sent"}
         assert not model.calls
 

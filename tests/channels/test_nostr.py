@@ -23,6 +23,7 @@ from tests.harness import free_port, until
 from tests.simulators import base
 from tests.simulators.model import Answer
 from tests.simulators.nostr import Nostr, _build, _keys, _sign
+from tests.simulators.proxy import Proxy
 
 ROOM = "80"
 
@@ -313,8 +314,9 @@ def publish_site(tmp_path, monkeypatch):
     return publish
 
 
+@pytest.mark.parametrize("proxied", [False, True])
 async def test_the_answer_goes_to_the_public_relay_that_a_person_lists(
-    serve, nostr, running, publish_site, neighbour, tmp_path
+    serve, nostr, running, publish_site, neighbour, tmp_path, proxied
 ):
     async def redirect(_):
         raise web.HTTPFound(neighbour)
@@ -324,11 +326,13 @@ async def test_the_answer_goes_to_the_public_relay_that_a_person_lists(
     theirs = await running(Nostr())
     theirs.url, theirs.bot_pubkey = await publish_site(theirs._runner), nostr.bot_pubkey
     theirs._directs[nostr.user_id(USER)] = _keys(USER), CHAT
-    await serve(nostr, channel={"ca_file": str(tmp_path / "ca.pem")})
+    proxy = await running(Proxy())
+    await serve(nostr, channel={"ca_file": str(tmp_path / "ca.pem"), "proxy": proxy.url if proxied else None})
     listed = [["relay", url] for url in ("wss://[", await publish_site(trap), theirs.url)]
     await nostr._publish(_sign(_keys(USER), 10050, listed, "", time.time() + 5))
     for number in (1, 2):
         await nostr.say(CHAT, USER, f"ref{number}x")
         await theirs.wait_for(CHAT, f"ack{number}x")
     await trap.cleanup()
+    assert any(theirs.url.rpartition(":")[2] in str(target) for target in proxy.targets) == proxied
     assert (acks(nostr), theirs.violations) == ([], [])

@@ -169,13 +169,16 @@ async def test_a_long_answer_goes_on_in_a_new_stream(serve, wecom, model, monkey
     monkeypatch.setattr(channel, "STREAM_SECONDS", 0.5)
     monkeypatch.setattr(channel, "PING_SECONDS", 0.05)
     model.talk = 1.6
+    model.play(Answer(text := " ".join(["word"] * 60), hold=(rest := asyncio.Event())))
     hub = await serve(wecom)
-    await ask(wecom, 1)
+    await wecom.say(CHAT, USER, "write")
+    await wecom.wait_for(CHAT, "…")
+    rest.set()
     await hub.idle()
     await until(lambda: all(stream.finished for stream in wecom.streams.values()))
     *earlier, answer = wecom.bubbles[CHAT]
     assert {bubble.text for bubble in earlier} == {"…"}
-    assert answer.text == model.acknowledge(model.calls[0]).text
+    assert answer.text == text
 
 
 async def test_an_answer_that_outlives_its_stream_leaves_no_half_behind(serve, wecom, model, monkeypatch):

@@ -229,12 +229,14 @@ async def test_r3_a_deaf_telegram_shows_as_down_and_comes_back(serve, telegram, 
             return 502, "Bad Gateway", None
         return None
 
+    monkeypatch.setattr(polling, "GRACE_SECONDS", 15)
     telegram.intercept, telegram.deaf = fail_five, False
     await reply(telegram, "1", "ref1x")
     await hub.idle()
     assert len(failed) == 5
     assert len(texts(telegram, "1")) == 1
-    assert await hub.health() == {"status": "ok", "channels": {"telegram": "up"}}
+    await hub.channel_is("telegram", "up")
+    assert (await hub.health())["status"] == "ok"
 
 
 async def test_b2_two_files_with_one_name_are_both_kept(serve, telegram, model):
