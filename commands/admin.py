@@ -10,34 +10,42 @@ from storage import accounts, conversations, inbox, outbox, pairings, people, tu
 from storage.pairings import Request
 
 MOST_LISTED = 20
-_PRIVATE = later("Ask me that in a private chat.")
+PRIVATE = later("Ask me that in a private chat.")
+_NOW = {
+    "admin": later("{name} is now an admin."),
+    "member": later("{name} is now a member."),
+    "guest": later("{name} is now a guest."),
+}
 
 
-@command("pair", later("[code [admin] | deny code]"), admin=True)
+@command("pair", later("[code [admin | guest] | deny code]"), admin=True, personal=True)
 async def pair(ctx: Context, text: str) -> str | Reply:
     """List who is asking to be let in, or answer them"""
     say, requests = ctx.voice.say, await ctx.db.read(pairings.pending, ctx.scope)
     if not text:
-        return say(_PRIVATE) if ctx.conversation.group else await _list_requests(ctx, requests)
+        return await _list_requests(ctx, requests) if ctx.private else say(PRIVATE)
     words = text.upper().split()
-    code = "".join(word for word in words if word not in ("DENY", "ADMIN")).replace("-", "")
+    code = "".join(word for word in words if word not in ("DENY", "ADMIN", "MEMBER", "GUEST")).replace("-", "")
     if not (request := next((each for each in requests if each.code.replace("-", "") == code), None)):
         return Reply(say("No request has that code. {p}pair lists them."), failed=True)
     name = request.name or request.user_id
     if "DENY" in words:
-        await ctx.db.write(pairings.close, request.account_id, request.user_id)
+        await ctx.db.write(pairings.deny, request.code)
         return say("{name} was not let in.", name=name)
+
+    wanted = next((role for role in people.RANKS if role.upper() in words), "member")
+    granted: list[people.Role] = []
 
     def let_in(db: Connection) -> None:
         account = accounts.get(db, request.account_id)
-        people.pair(db, account, request.user_id, request.name, "admin" if "ADMIN" in words else "member")
+        granted.append(people.pair(db, account, request.user_id, request.name, wanted).role)
         pairings.close(db, request.account_id, request.user_id)
 
     def welcome(voice: Voice) -> Reply:
         return Reply(voice.say("You have been let in. Please send your message again."))
 
     await ctx.hub.tell(request.conversation_id, request.locale, welcome, let_in)
-    return say("{name} is now an admin.", name=name) if "ADMIN" in words else say("{name} is now a member.", name=name)
+    return say(_NOW[granted[0]], name=name)
 
 
 async def _list_requests(ctx: Context, requests: list[Request]) -> str:
@@ -53,31 +61,58 @@ async def _list_requests(ctx: Context, requests: list[Request]) -> str:
     return "\n".join(lines)
 
 
-@command("unpair", later("[number]"), admin=True)
+@command("unpair", later("[number]"), admin=True, personal=True)
 async def unpair(ctx: Context, text: str) -> str | Reply:
     """List the paired people, or take one's access away"""
     say = ctx.voice.say
-    others = [known for known in await ctx.db.read(people.paired, ctx.scope) if known.realm != accounts.TERMINAL]
+    paired = await ctx.db.read(people.everyone, ctx.scope, only_paired=True)
+    others = [known for known in paired if known.realm != accounts.TERMINAL]
     if chosen := next((known.person for known in others if str(known.person.id) == text.lstrip("#")), None):
-        await ctx.db.write(people.unpair, chosen.id)
-        return say("{name} is no longer paired. The allowed_users setting still applies.", name=chosen.name or text)
-    if ctx.conversation.group:
-        return say(_PRIVATE)
-    lines = [
-        f"- \\#{known.person.id} {literal(known.person.name)} ({literal(known.realm)} {literal(known.user_id)}, "
-        f"{known.person.role})"
-        for known in others
-    ]
-    hint = say("Remove someone with {p}unpair and their number.") if lines else say("Nobody is paired.")
-    return Reply("\n".join([hint, "", *lines]), failed=bool(text))
+        await ctx.db.write(ctx.hub.unpair, chosen.id)
+        return say(
+            "{name} is no longer paired. The allowed_users and allow_team settings still apply.",
+            name=chosen.name or text,
+        )
+    if not ctx.private:
+        return say(PRIVATE)
+    hint = say("Remove someone with {p}unpair and their number.") if others else say("Nobody is paired.")
+    return Reply("\n".join([hint, "", *map(_listed, others)]), failed=bool(text))
 
 
-@command("trace", later("reference"), admin=True)
+def _listed(known: people.Known) -> str:
+    person = known.person
+    return f"- \\#{person.id} {literal(person.name)} ({literal(known.realm)} {literal(known.user_id)}, {person.role})"
+
+
+@command("role", later("[name | number admin|member|guest]"), admin=True, personal=True)
+async def role(ctx: Context, text: str) -> str | Reply:
+    """List people, or set someone's role"""
+    say, everyone = ctx.voice.say, await ctx.db.read(people.everyone, ctx.scope)
+    number, _, word = text.lower().lstrip("#").partition(" ")
+    if wanted := next((each for each in people.RANKS if each == word.strip()), None):
+        if not (theirs := [known for known in everyone if str(known.person.id) == number]):
+            return Reply(say("Nobody has that number. {p}role lists people."), failed=True)
+        person = theirs[0].person
+        if person.id == ctx.person.id or any(known.realm == accounts.TERMINAL for known in theirs):
+            return Reply(say("You cannot change your own role, or that of the server's owner."), failed=True)
+        await ctx.db.write(people.set_role, theirs[0], wanted)
+        return say(_NOW[wanted], name=person.name or theirs[0].user_id)
+    if not ctx.private:
+        return say(PRIVATE)
+    sought = text.lstrip("@").casefold()
+    found = [known for known in everyone if sought in f"{known.person.name} {known.user_id}".casefold()]
+    hint = say(
+        "People found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest", count=len(found)
+    )
+    return Reply("\n".join([hint, "", *map(_listed, found[:MOST_LISTED])]), failed=not found)
+
+
+@command("trace", later("reference"), admin=True, personal=True)
 async def trace(ctx: Context, text: str) -> str | Reply:
     """Show what happened to a message"""
     say, read = ctx.voice.say, ctx.db.read
-    if ctx.conversation.group:
-        return say(_PRIVATE)
+    if not ctx.private:
+        return say(PRIVATE)
     message = await read(inbox.by_trace, text.strip("`. ").lower()) if text.isprintable() else None
     account = message and (await read(conversations.get, message.conversation_id)).account
     if not message or not account or ctx.scope not in (None, account.workspace_id):
@@ -99,10 +134,11 @@ async def trace(ctx: Context, text: str) -> str | Reply:
 
 async def service_status(ctx: Context) -> list[str]:
     """The lines that only admins see in /status."""
+    homes, default = await ctx.db.read(accounts.workspaces_by_name), await ctx.db.read(accounts.default_workspace)
     lines = [
         f"{literal(channel.name)}: {channel.state} {literal(channel.reason)}".rstrip()
         for channel in ctx.hub.channel_statuses()
-        if ctx.scope in (None, channel.workspace_id) or channel.workspace_id is None
+        if ctx.scope in (None, homes.get(channel.name, default))
     ]
     if dead := await ctx.db.read(outbox.count_dead, ctx.scope):
         lines.append(ctx.voice.say("Messages that could not be delivered: {count}. The newest:", count=dead))

@@ -25,7 +25,6 @@ class ChannelStatus(NamedTuple):
     name: str
     state: str
     reason: str
-    workspace_id: int | None
 
 
 class Controls(Protocol):
@@ -43,6 +42,9 @@ class Controls(Protocol):
         """The choices that its channel's settings make."""
 
     def channel_statuses(self) -> Sequence[ChannelStatus]: ...
+
+    def unpair(self, db: Connection, person_id: int) -> None:
+        """Also drops their waiting work, unless they are still admitted in another way."""
 
     async def stop(self, ctx: "Context") -> "Stopped": ...
 
@@ -74,11 +76,12 @@ class Context:
     voice: Voice
     inbox_id: int
     owner: bool  # at the server's own terminal
+    aside: bool = False  # in a group, the reply is shown to this person alone
 
     @property
     def private(self) -> bool:
         """Whether the reply is seen by this person alone."""
-        return not self.conversation.group
+        return self.aside or not self.conversation.group
 
     @property
     def settings(self) -> Sections:
@@ -99,6 +102,7 @@ class Reply(NamedTuple):
     text: str
     buttons: Sequence[tuple[str, str]] = ()  # label and command
     failed: bool = False
+    secret: bool = False  # it holds a live code, so it is stored encrypted
 
 
 Handler = Callable[[Context, str], Awaitable[str | Reply | None]]

@@ -1,32 +1,35 @@
 """Who is this, may they speak, and in which conversation? One commit decides and stores it."""
 
 import asyncio
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import structlog
-from cachetools import TTLCache
 from sqlalchemy import Connection
 
 from channels.contract import Seen
-from channels.messages import Inbound
+from channels.errors import ChannelError
+from channels.messages import Inbound, Sender
 from channels.settings import ChannelSettings
+from channels.teams import Directory
 from commands.registry import Invocation, recognise
-from hub import logs, records
+from hub import edits, floods, logs, records
+from hub.access import admits
 from hub.config.live import Config
-from hub.links import Link
+from hub.links import NETWORK_FAILURES, Link
 from hub.tasks import back_off
-from storage import accounts, codes, conversations, inbox, linking, outbox, pairings, people
+from storage import accounts, codes, conversations, inbox, linking, outbox, pairings, people, scopes, teams
 from storage.database import Database, Unavailable
 from storage.inbox import Kind, Message
+from storage.people import Known
 
 log = structlog.get_logger()
 DEBOUNCE_SECONDS = 1.0
-FLOOD_BURST = 100  # and one more each second
-FLOOD_NOTICE_SECONDS = 60
-MOST_BOT_TURNS = 3
+LOOK_UP_SECONDS = 2  # for each message, and Slack wants its acknowledgement within three
+_TOKEN = re.compile(r"\b(?:xox[a-z]|xapp)-\S+")
 
 
 class Admitted(NamedTuple):
@@ -45,14 +48,15 @@ class Admission:
         link: Link,
         for_agent: Callable[[str], bool],
         stored: Callable[[Link, Inbound, Admitted], None],
+        resume: Callable[[], Awaitable[None]],
     ) -> None:
         """`for_agent` says whether a command, such as a skill's name, is the agent's to answer."""
-        self._for_agent = for_agent
+        self._for_agent, self._resume = for_agent, resume
         self._db, self._config, self._link, self._stored = db, config, link, stored
         self._account = link.account
         self._in_order = asyncio.Lock()
-        self._busy_until: TTLCache[str, float] = TTLCache(100_000, 2 * FLOOD_BURST)
-        self._warned: TTLCache[str, bool] = TTLCache(100_000, FLOOD_NOTICE_SECONDS)
+        self._floods = floods.Floods()
+        self._directory = link.channel if isinstance(link.channel, Directory) else None
 
     async def accept(self, *messages: Inbound, state: Mapping[str, str] | None = None) -> list[bool]:
         # Shielded, or a connection that drops mid-commit would leave stored messages with nobody woken.
@@ -66,16 +70,36 @@ class Admission:
 
     async def moved(self, old_chat: str, new_chat: str) -> None:
         await self._db.write(conversations.move_chat, self._account.id, old_chat, new_chat)
+        await self._resume()  # what waited for the old chat is now in a lane that nobody has woken
 
     def connected(self) -> None:
         self._link.connected()
 
     async def _accept(self, messages: Sequence[Inbound], state: Mapping[str, str]) -> list[bool]:
         async with self._in_order:
-            results = await self._store(messages, state)
+            results = await self._store(await self._with_standings(messages), state)
         for message, result in zip(messages, results, strict=True):
             self._stored(self._link, message, result)
         return [result.allowed for result in results]
+
+    async def _with_standings(self, messages: Sequence[Inbound]) -> Sequence[Inbound]:
+        """Where messages do not say who is in the team, ask about the senders of whom nothing is stored."""
+        if not (self._directory and self._access().allow_team):
+            return messages
+        senders = {message.sender.id for message in messages if not message.sender.is_bot}
+        try:
+            async with asyncio.timeout(LOOK_UP_SECONDS * min(len(messages), 15)):
+                stored = {user: await self._db.read(people.find, self._account, user) for user in senders}
+                found = await self._directory.standings([u for u, k in stored.items() if not (k and k.standing)])
+        except (ChannelError, Unavailable, *NETWORK_FAILURES) as error:
+            log.warning("could not tell who is in the team", channel=self._link.name, reason=logs.reason(error))
+            return messages
+        return [
+            replace(each, sender=replace(each.sender, colleague=found[each.sender.id] == "member"))
+            if each.sender.id in found
+            else each
+            for each in messages
+        ]
 
     async def _store(self, messages: Sequence[Inbound], state: Mapping[str, str]) -> list[Admitted]:
         def admit_all(db: Connection) -> list[Admitted]:
@@ -104,28 +128,39 @@ class Admission:
         if self._account.platform == accounts.TERMINAL:
             return started_with
         # A channel that was switched off listens until the restart, but no longer by its lists.
-        closed = {"allowed_users": (), "allowed_bots": ()}
-        return self._config.settings.channels.get(self._link.name) or started_with.model_copy(update=closed)
+        closed = {"allowed_users": (), "allowed_bots": (), "allow_team": False}
+        return self._config.channel(self._link.name) or started_with.model_copy(update=closed)
 
     def _admit(self, db: Connection, access: ChannelSettings, message: Inbound) -> Admitted:
         account, sender = self._account, message.sender
-        known = people.find(db, account, sender.id)
-        if sender.is_bot:
-            allowed = bool({"*", sender.id} & {*access.allowed_bots})
-        else:
-            allowed = bool((known and known.paired) or {"*", sender.id} & {*access.allowed_users})
-        allowed = allowed and not sender.anonymous
-        if inbox.find(db, account.id, message.chat, message.id) or self._amends(db, message):
+        known = self._identify(db, sender)
+        allowed = admits(db, self._config, access, sender, known)
+        if inbox.find(db, account.id, message.chat, message.id):
             return Admitted(allowed)
 
-        person = known.person if known else None
+        rules = teams.rules(db, scopes.chat(account.id, message.chat)) if message.group else set()
+        if teams.REPLIES in rules and allowed and not sender.is_bot:
+            message = replace(message, addressed=True)
         invoked = recognise(message.text, self._for_agent)
-        kind, express = self._classify(db, access, message, invoked, allowed)
+        if invoked and invoked.name == "workspace":  # it refuses tokens, which must not be stored meanwhile
+            message = replace(message, text=_TOKEN.sub("…", message.text))
+
+        person, express = known.person if known else None, False
+        kind: Kind
+        if self._uses_admin_code(db, message):
+            kind, express = ("ignored", False) if sender.is_bot or sender.anonymous else ("claim", True)
+        elif message.edit_of and edits.absorb(db, account.id, message, is_command=bool(invoked)):
+            kind = "ignored"  # still a row, so that its redelivery is recognised
+        else:
+            kind, express = self._classify(db, access, message, invoked, allowed, known)
         if kind == "claim":
             person, allowed = people.pair(db, account, sender.id, sender.name, "admin"), True
             pairings.close(db, account.id, sender.id)
         elif kind in ("message", "command", "stop") and not person:
             person = people.add(db, account, sender.id, sender.name)
+            self._identify(db, sender)
+        if teams.HISTORY in rules:
+            self._keep(db, message, kind)
         if kind not in ("message", "command", "stop", "overheard"):  # no turn will read it, so it is not kept
             message = replace(message, text="", quote=None, attachments=())
 
@@ -156,38 +191,55 @@ class Admission:
             outbox.unpark(db, account.id, message.chat)
         return Admitted(allowed, row, express)
 
-    def _amends(self, db: Connection, message: Inbound) -> bool:
-        """Apply an edit. True if that is all it needs: nothing changed, or no turn has read the original."""
-        original = message.edit_of and inbox.find(db, self._account.id, message.chat, message.edit_of)
-        if not original or original.kind not in ("message", "command", "overheard") or not original.body:
-            return False
-        if original.body.get("text", "") == message.text:
-            return True
-        if original.kind == "command":
-            return False
-        inbox.rewrite(db, original.id, original.body | {"text": message.text})
-        return original.state == "waiting" or (original.state == "overheard" and not message.addressed)
+    def _identify(self, db: Connection, sender: Sender) -> Known | None:
+        """Who this is, after noting what the message says of their place in the team."""
+        known = people.find(db, self._account, sender.id)
+        standing = "member" if sender.colleague else "outsider"
+        if known and sender.colleague is not None and known.standing not in (standing, "gone"):
+            people.set_standing(db, self._account, sender.id, standing)
+        return known
+
+    def _uses_admin_code(self, db: Connection, message: Inbound) -> bool:
+        """A live code is used up wherever it is written, so that no reader of the chat or the database finds one."""
+        for code in codes.SECRET.findall(message.text[:4000]):
+            if codes.redeem(db, code, codes.FIRST_ADMIN):
+                return not people.has_chat_admin(db)
+            if codes.redeem(db, code, codes.for_admin_of(self._account.workspace_id)):
+                return True
+        return False
+
+    def _keep(self, db: Connection, message: Inbound, kind: Kind) -> None:
+        scope, sender = scopes.chat(self._account.id, message.chat), message.sender
+        text = " ".join(filter(None, [message.text, *(f"[{each.name}]" for each in message.attachments)]))
+        if message.edit_of and kind != "claim":
+            teams.correct_line(db, scope, message.edit_of, text)
+        elif text and kind in ("message", "overheard"):
+            teams.keep_line(db, scope, message.id, sender.name or sender.id, text, min(message.sent_at, time.time()))
 
     def _classify(
-        self, db: Connection, access: ChannelSettings, message: Inbound, invoked: Invocation | None, allowed: bool
+        self,
+        db: Connection,
+        access: ChannelSettings,
+        message: Inbound,
+        invoked: Invocation | None,
+        allowed: bool,
+        known: Known | None,
     ) -> tuple[Kind, bool]:
         """The row's kind, and whether it is handled at once instead of waiting its turn."""
         sender = message.sender
         skill = invoked and not invoked.command and self._for_agent(invoked.name)
         command = invoked.command if invoked and not sender.is_bot else None
         unheard: Kind = "overheard" if message.group else "ignored"
-        if (sender.is_bot and (not allowed or invoked)) or self._bots_must_stop(db, access, message):
+        if sender.is_bot and (not allowed or invoked):
+            return unheard, False
+        if access.allowed_bots and floods.bots_must_stop(db, self._account.id, message):
             return unheard, False
         if not (message.addressed or command or skill):
             return unheard, False
-        if access.rate_limit and not (allowed and command and command.name == "stop") and self._floods(message):
-            first = allowed and sender.id not in self._warned
-            self._warned.setdefault(sender.id, True)
-            return ("flood", True) if first else ("ignored", False)
-        code = len(message.text) < 40 and not sender.anonymous and codes.SECRET.search(message.text)
-        if code and codes.redeem(db, code[0], "admin"):
-            return "claim", True
-        if not allowed and not (invoked and self._brings_link_code(db, message, invoked)):
+        stops = allowed and command and command.name == "stop"
+        if access.rate_limit and not stops and self._floods.is_part_of_one(message):
+            return ("flood", True) if allowed and self._floods.gets_the_notice(message) else ("ignored", False)
+        if not allowed and not (invoked and self._is_linking(db, message, invoked, known)):
             return "stranger", True
         if invoked and not skill:
             return "stop" if invoked.name == "stop" else "command", not (command and command.waits(invoked.text))
@@ -195,26 +247,10 @@ class Admission:
             return "unsupported", True
         return "message", False
 
-    def _brings_link_code(self, db: Connection, message: Inbound, invoked: Invocation) -> bool:
+    def _is_linking(self, db: Connection, message: Inbound, invoked: Invocation, known: Known | None) -> bool:
         """The one command that a stranger may send, since a member's other account may be one."""
-        asked = invoked.name == "connect" and not (message.group or message.sender.anonymous)
-        return asked and linking.by_code(db, invoked.text, self._account.workspace_id) is not None
-
-    def _floods(self, message: Inbound) -> bool:
-        """A token bucket on the time of sending, so that a backlog after downtime is no flood."""
-        sent = min(message.sent_at, time.time())
-        busy_until = max(self._busy_until.get(message.sender.id, sent), sent)
-        if busy_until - sent >= FLOOD_BURST:
-            return True
-        self._busy_until[message.sender.id] = busy_until + 1
-        return False
-
-    def _bots_must_stop(self, db: Connection, access: ChannelSettings, message: Inbound) -> bool:
-        """Count a chat's turns since a person last spoke there, however slowly they come."""
-        if not access.allowed_bots or (message.sender.is_bot and not message.addressed):
+        if invoked.name != "connect" or message.group or message.sender.anonymous:
             return False
-        key = f"hub:bot-turns:{message.chat}"
-        before = int(accounts.state_value(db, self._account.id, key) or 0)
-        if (streak := before + 1 if message.sender.is_bot else 0) != before:
-            accounts.save_state(db, self._account.id, {key: str(streak)})
-        return streak > MOST_BOT_TURNS
+        if invoked.text.lower().split()[:1] in (["confirm"], ["cancel"]):
+            return known is not None and linking.is_joining(db, known.person.id)
+        return linking.by_code(db, invoked.text, self._account.workspace_id) is not None

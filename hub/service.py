@@ -24,7 +24,7 @@ from hub.home import Home, StartError
 from hub.hub_toolset import HubToolset
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
-from hub.tasks import Background
+from hub.tasks import Background, back_off
 from hub.terminal import OWNER, Terminal
 from hub.toolsets import TOOLSETS
 from hub.turns.intake import Intake
@@ -33,6 +33,7 @@ from hub.turns.turn import Workshop
 from storage import accounts, codes, inbox, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.files import Files
+from storage.secrets import Sealer
 
 log = structlog.get_logger()
 ADMIN_CODE_SECONDS = 24 * 3600
@@ -60,11 +61,14 @@ class Service:
             for toolset in self._agent.toolsets:
                 self._background.spawn(toolset.run())
             if not self._terminal_only:
-                await stack.enter_async_context(web.serving(web.application(self.links), self.config.settings.server))
+                await stack.enter_async_context(
+                    web.serving(web.application(self.links, self.db), self.config.settings.server)
+                )
                 if self.links.chats and not await self.db.read(people.has_chat_admin):
-                    self.admin_code = await self.db.write(codes.issue, "admin", ADMIN_CODE_SECONDS)
+                    self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
                 await self._queue.resume()
                 self._background.spawn(self._prune())
+            self._background.spawn(self._recover())
             for link in self.links.all:
                 self._background.spawn(link.run(self.db, self._attach))
             started()
@@ -96,7 +100,7 @@ class Service:
         resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
         self._agent = Agent(home.root, [kind(resources) for kind in TOOLSETS])
         self._intake = Intake(self.links, files, self._background, resources)
-        self._courier = Courier(self.db, self.links, files)
+        self._courier = Courier(self.db, self.links, files, Sealer(home.root))
         shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background, resources)
         self._queue = Queue(shop, self.config, self._agent)
         for toolset in self._agent.toolsets:
@@ -126,7 +130,27 @@ class Service:
                 await self._queue.resume(only_account=account.id)
         await self._courier.resume(account.id)
         self._background.spawn(self._publish_menu(link))
-        return Admission(self.db, self.config, link, self._agent.understands, self._stored)
+        return Admission(self.db, self.config, link, self._agent.understands, self._stored, self._resume)
+
+    async def _resume(self) -> None:
+        """Wake whatever is stored and unfinished."""
+        for account_id in list(self.links.by_account):
+            await self._courier.resume(account_id)
+            if self._terminal_only:
+                await self._queue.resume(only_account=account_id)
+        if not self._terminal_only:
+            await self._queue.resume()
+
+    async def _recover(self) -> None:
+        """A commit whose answer was lost may have landed, with nobody woken for what it stored."""
+        while await self.db.failing.wait():
+            failures = 0
+            while self.db.failing.is_set():
+                await asyncio.sleep(back_off(failures := failures + 1))
+                with suppress(Unavailable):
+                    await self.db.write(accounts.try_writing)
+                    self.db.failing.clear()
+                    await self._resume()
 
     def _stored(self, link: Link, message: Inbound, admitted: Admitted) -> None:
         if not (row := admitted.row):

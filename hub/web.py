@@ -14,12 +14,15 @@ from starlette.routing import Route
 from hub.config.schema import Server
 from hub.home import StartError
 from hub.links import Links
+from storage.database import Database
 
 
-def application(links: Links) -> Starlette:
+def application(links: Links, db: Database) -> Starlette:
     async def health(_: Request) -> JSONResponse:
         # 200 even when degraded: a supervisor must not restart every channel because one platform is down.
         states = {link.name: link.state for link in links.chats}
+        if db.failing.is_set():
+            return JSONResponse({"status": "degraded", "database": "down", "channels": states})
         return JSONResponse({"status": "ok" if {*states.values()} <= {"up"} else "degraded", "channels": states})
 
     return Starlette(routes=[Route("/healthz", health)])

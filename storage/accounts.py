@@ -56,6 +56,20 @@ def _workspace(db: Connection, name: str) -> int:
     return found or int(db.execute(insert(workspaces).values(name=name).returning(workspaces.c.id)).scalar_one())
 
 
+def in_workspace(db: Connection, workspace_id: int) -> list[Account]:
+    return [Account(*row) for row in db.execute(select(*COLUMNS).filter_by(workspace_id=workspace_id))]
+
+
+def default_workspace(db: Connection) -> int | None:
+    found: int | None = db.scalar(select(workspaces.c.id).filter_by(name=DEFAULT_WORKSPACE))
+    return found
+
+
+def try_writing(db: Connection) -> None:
+    """Changes nothing, but fails where nothing can be changed."""
+    db.execute(update(workspaces).filter_by(name=DEFAULT_WORKSPACE).values(name=DEFAULT_WORKSPACE))
+
+
 def workspaces_by_name(db: Connection) -> dict[str, int]:
     """The workspace in which each channel last was."""
     return {row.name: row.workspace_id for row in db.execute(select(accounts).order_by(accounts.c.id))}

@@ -11,6 +11,7 @@ from storage.tables.core import codes
 
 ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # no look-alikes
 SECRET = re.compile(r"\b[A-Z2-9]{4}-[A-Z2-9]{4}-[A-Z2-9]{4}\b", re.IGNORECASE | re.ASCII)
+FIRST_ADMIN = "admin"
 
 
 def random_code(groups: int) -> str:
@@ -27,6 +28,14 @@ def issue(db: Connection, purpose: str, seconds: float) -> str:
     db.execute(delete(codes).where((codes.c.purpose == purpose) | (codes.c.expires_at < time.time())))
     db.execute(insert(codes).values(digest=digest(code), purpose=purpose, expires_at=time.time() + seconds))
     return code
+
+
+def withdraw(db: Connection, *purposes: str) -> None:
+    db.execute(delete(codes).where(codes.c.purpose.in_(purposes)))
+
+
+def for_admin_of(workspace_id: int) -> str:
+    return f"admin:{workspace_id}"
 
 
 def redeem(db: Connection, code: str, purpose: str) -> bool:

@@ -3,7 +3,7 @@
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, select, update
 
 from storage import accounts, scopes
 from storage.accounts import Account
@@ -83,6 +83,7 @@ def move_chat(db: Connection, account_id: int, old: str, new: str) -> None:
     for column in scopes.COLUMNS:
         if not db.scalar(select(exists().where(column == after))):
             db.execute(update(column.table).where(column == before).values({column: after}))
+    db.execute(delete(outbox).filter_by(account_id=account_id, chat=old, state="preview"))  # they stay in the old chat
     db.execute(update(outbox).filter_by(account_id=account_id, chat=old, finished_at=None).values(chat=new))
 
 

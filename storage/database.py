@@ -1,5 +1,6 @@
 """Runs query functions, which take a connection first, without holding up the event loop."""
 
+import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -33,6 +34,13 @@ ENGINE_OPTIONS: dict[str, Any] = {
 
 
 class Database(ABC):
+    def __init__(self) -> None:
+        self.failing = asyncio.Event()  # set with each Unavailable, and cleared by whoever sees to the recovery
+
+    def _unavailable(self, error: BaseException) -> Unavailable:
+        self.failing.set()
+        return Unavailable(str(getattr(error, "orig", error)))
+
     @abstractmethod
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """See what is committed."""

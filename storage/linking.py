@@ -1,11 +1,12 @@
-"""Joining two identities into one person: a code from one chat, sent in another, confirmed in the first."""
+"""Joining two identities into one person: a code from one chat, sent in another, confirmed in both."""
 
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from storage.codes import SECRET, digest, random_code
+from storage.people import RANKS, identities_of
 from storage.tables.core import identities, linkings, people
 
 LIFETIME = 600
@@ -17,10 +18,15 @@ class Linking(NamedTuple):
     conversation_id: int
     other_person_id: int | None
     other_conversation_id: int | None
+    accepted: bool
 
 
 _C = linkings.c
 _OPEN = select(*(_C[name] for name in Linking._fields)).join(people, people.c.id == _C.person_id)
+
+
+def _involves(conversation_id: int) -> ColumnElement[bool]:
+    return (_C.conversation_id == conversation_id) | (_C.other_conversation_id == conversation_id)
 
 
 def begin(db: Connection, person_id: int, conversation_id: int) -> str:
@@ -31,7 +37,7 @@ def begin(db: Connection, person_id: int, conversation_id: int) -> str:
 
 
 def cancel(db: Connection, conversation_id: int) -> None:
-    db.execute(delete(linkings).where((_C.conversation_id == conversation_id) | (_C.expires_at < time.time())))
+    db.execute(delete(linkings).where(_involves(conversation_id) | (_C.expires_at < time.time())))
 
 
 def by_code(db: Connection, text: str, workspace_id: int) -> Linking | None:
@@ -42,28 +48,47 @@ def by_code(db: Connection, text: str, workspace_id: int) -> Linking | None:
     return Linking(*row) if row else None
 
 
-def begun_in(db: Connection, conversation_id: int) -> Linking | None:
-    row = db.execute(_OPEN.where(_C.conversation_id == conversation_id, _C.expires_at > time.time())).first()
+def to_confirm_in(db: Connection, conversation_id: int) -> Linking | None:
+    """The sender confirms first, and then whoever got the code."""
+    theirs = (_C.other_conversation_id == conversation_id) | ((_C.conversation_id == conversation_id) & _C.accepted)
+    row = db.execute(_OPEN.where(theirs, _C.expires_at > time.time()).order_by(_C.id.desc())).first()
     return Linking(*row) if row else None
 
 
-class CodeUsed(Exception):
-    """Someone else sent the code first."""
+def is_joining(db: Connection, person_id: int) -> bool:
+    return db.execute(_OPEN.where(_C.other_person_id == person_id, _C.expires_at > time.time())).first() is not None
 
 
-def answer(db: Connection, linking_id: int, person_id: int, conversation_id: int) -> None:
-    unused = update(linkings).where(_C.id == linking_id, _C.other_person_id.is_(None))
-    if not db.execute(unused.values(other_person_id=person_id, other_conversation_id=conversation_id)).rowcount:
-        raise CodeUsed
+def outranks(db: Connection, sender_id: int, issuer_id: int) -> bool:
+    """The joined person is the issuer. An account that nobody paired has no rank to lose."""
+    senders, issuers = identities_of(db, sender_id), identities_of(db, issuer_id)
+    if not (senders and issuers):  # one of them has become part of someone else
+        return True
+    return senders[0].paired and RANKS.index(senders[0].person.role) > RANKS.index(issuers[0].person.role)
+
+
+class Withdrawn(Exception):
+    """The request was cancelled, or is no longer what was shown."""
+
+
+def answer(db: Connection, linking_id: int, person_id: int, conversation_id: int) -> bool:
+    """False if someone else sent the code first."""
+    unused = update(linkings).where(
+        _C.id == linking_id, _C.other_person_id.is_(None) | (_C.other_person_id == person_id)
+    )
+    return bool(db.execute(unused.values(other_person_id=person_id, other_conversation_id=conversation_id)).rowcount)
+
+
+def accept(db: Connection, linking_id: int) -> None:
+    if not db.execute(update(linkings).where(_C.id == linking_id).values(accepted=True)).rowcount:
+        raise Withdrawn
 
 
 def join(db: Connection, linking: Linking) -> None:
-    """An admin stays one: both sides have shown that they are the same person."""
-    other_is_admin = db.scalar(select(people.c.role).where(people.c.id == linking.other_person_id)) == "admin"
-    sides = (linking.person_id, linking.other_person_id)
-    kept, merged = reversed(sides) if other_is_admin else sides
-    db.execute(update(identities).where(identities.c.person_id == merged).values(person_id=kept))
-    cancel(db, linking.conversation_id)
+    closed = db.execute(delete(linkings).where(_C.id == linking.id)).rowcount
+    if not closed or outranks(db, linking.other_person_id or 0, linking.person_id):
+        raise Withdrawn
+    db.execute(update(identities).filter_by(person_id=linking.other_person_id).values(person_id=linking.person_id))
 
 
 def undo(db: Connection, person_id: int) -> int:

@@ -28,7 +28,7 @@ def ask(db: Connection, account_id: int, user_id: str, name: str, locale: str, c
     known = db.execute(select(pairings).where(mine, pairings.c.user_id == user_id)).first()
     if known and known.told_at > now - REMIND_AFTER:
         return None
-    told = {"name": name, "locale": locale, "conversation_id": conversation_id, "told_at": now}
+    told = {"name": name, "locale": locale, "conversation_id": conversation_id, "told_at": now, "denied": False}
     if known:
         db.execute(update(pairings).where(pairings.c.id == known.id).values(told))
         return str(known.code)
@@ -41,9 +41,15 @@ def ask(db: Connection, account_id: int, user_id: str, name: str, locale: str, c
 def pending(db: Connection, workspace_id: int | None) -> list[Request]:
     """Open requests in one workspace, or in all, newest first."""
     query = select(*(pairings.c[name] for name in Request._fields)).where(pairings.c.told_at > time.time() - LIFETIME)
+    query = query.where(~pairings.c.denied)
     if workspace_id:
         query = query.join(accounts).where(accounts.c.workspace_id == workspace_id)
     return [Request(*row) for row in db.execute(query.order_by(pairings.c.id.desc()))]
+
+
+def deny(db: Connection, code: str) -> None:
+    """The row stays, so that the stranger cannot ask again at once."""
+    db.execute(update(pairings).filter_by(code=code).values(denied=True, told_at=time.time()))
 
 
 def close(db: Connection, account_id: int, user_id: str) -> None:

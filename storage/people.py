@@ -5,10 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
+from storage import codes
 from storage.accounts import TERMINAL, Account
-from storage.tables.core import identities, people
+from storage.tables.agent import goals
+from storage.tables.core import asks, identities, inbox, people
 
 Role = Literal["admin", "member", "guest"]
+RANKS: tuple[Role, ...] = ("guest", "member", "admin")
 
 
 class Person(NamedTuple):
@@ -27,6 +30,7 @@ class Known(NamedTuple):
     realm: str
     user_id: str
     workspace_id: int
+    standing: str
 
 
 _COLUMNS = [people.c[name] for name in Person._fields]
@@ -59,9 +63,9 @@ def identities_of(db: Connection, person_id: int) -> list[Known]:
     return [_known(row) for row in db.execute(_KNOWN.where(people.c.id == person_id).order_by(identities.c.id))]
 
 
-def paired(db: Connection, workspace_id: int | None) -> list[Known]:
-    """Paired identities in one workspace, or in all."""
-    query = _KNOWN.where(_PAIRED).order_by(people.c.id)
+def everyone(db: Connection, workspace_id: int | None, *, only_paired: bool = False) -> list[Known]:
+    """The identities in one workspace, or in all."""
+    query = (_KNOWN.where(_PAIRED) if only_paired else _KNOWN).order_by(people.c.id)
     if workspace_id:
         query = query.where(identities.c.workspace_id == workspace_id)
     return [_known(row) for row in db.execute(query)]
@@ -77,24 +81,61 @@ def add(db: Connection, account: Account, user_id: str, name: str) -> Person:
 
 
 def pair(db: Connection, account: Account, user_id: str, name: str, role: Role) -> Person:
+    """Someone who is paired already, through any account, loses no rank by it."""
     known = find(db, account, user_id)
     person = known.person if known else add(db, account, user_id, name)
+    if known and known.paired:
+        role = max(role, person.role, key=RANKS.index)
     db.execute(update(identities).filter_by(**_key(account, user_id)).values(paired=True))
     db.execute(update(people).where(people.c.id == person.id).values(role=role))
+    if role == "admin" and account.platform != TERMINAL:
+        codes.withdraw(db, codes.FIRST_ADMIN, codes.for_admin_of(account.workspace_id))
     return person._replace(role=role)
 
 
+def set_role(db: Connection, known: Known, role: Role) -> None:
+    """An admin is also paired. A lower role holds for each linked account, so that unlinking is no way out of it."""
+    theirs = identities.c.person_id == known.person.id
+    changed = people.c.id == known.person.id
+    if role == "admin":
+        db.execute(update(identities).where(theirs, identities.c.own_person_id == known.person.id).values(paired=True))
+        codes.withdraw(db, codes.FIRST_ADMIN, codes.for_admin_of(known.workspace_id))
+    else:
+        changed |= people.c.id.in_(select(identities.c.own_person_id).where(theirs))
+    db.execute(update(people).where(changed).values(role=role))
+
+
 def unpair(db: Connection, person_id: int) -> None:
-    """Unlink the person's chat identities, and take pairing and rank from each."""
-    theirs = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
-    apart = update(identities).where(theirs).values(paired=False, person_id=identities.c.own_person_id)
-    former = db.scalars(apart.returning(identities.c.own_person_id)).all()
-    db.execute(update(people).where(people.c.id.in_(former)).values(role="member"))
+    """Unlink the person's identities, and take pairing and an admin's rank from each but the terminal's."""
+    in_chats = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
+    former = db.scalars(update(identities).where(in_chats).values(paired=False).returning(identities.c.own_person_id))
+    db.execute(update(people).where(people.c.id.in_(former.all()), people.c.role == "admin").values(role="member"))
+    db.execute(update(identities).filter_by(person_id=person_id).values(person_id=identities.c.own_person_id))
 
 
-def has_chat_admin(db: Connection) -> bool:
-    admin = (people.c.role == "admin", identities.c.person_id == people.c.id, identities.c.realm != TERMINAL)
-    return bool(db.scalar(select(exists().where(*admin))))
+def drop_work(db: Connection, person_id: int) -> None:
+    """Whatever would still start a turn for them."""
+    waiting = update(inbox).filter_by(state="waiting", person_id=person_id)
+    db.execute(waiting.where(inbox.c.kind.in_(["message", "command", "goal"])).values(state="stopped"))
+    db.execute(update(asks).filter_by(state="open", person_id=person_id).values(state="void"))
+    db.execute(update(goals).filter_by(state="active", person_id=person_id).values(state="paused"))
+
+
+def set_standing(db: Connection, account: Account, user_id: str, standing: str) -> None:
+    db.execute(update(identities).filter_by(**_key(account, user_id)).values(standing=standing))
+
+
+def mark_gone(db: Connection, person_id: int) -> None:
+    """No allow list admits any of their chat accounts any more."""
+    in_chats = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
+    db.execute(update(identities).where(in_chats).values(standing="gone"))
+
+
+def has_chat_admin(db: Connection, workspace_id: int | None = None) -> bool:
+    admin = [people.c.role == "admin", identities.c.person_id == people.c.id, identities.c.realm != TERMINAL]
+    return bool(
+        db.scalar(select(exists().where(*admin, *[people.c.workspace_id == workspace_id] * bool(workspace_id))))
+    )
 
 
 def describe(db: Connection, person: Person, name: str, locale: str) -> None:

@@ -24,19 +24,17 @@ class Unreadable(Exception):
     """The key is damaged, or is not the one that sealed a secret."""
 
 
-class Vault:
+class Sealer:
     """The key file has one key on each line. The first seals, and any of them opens."""
 
-    def __init__(self, db: Database, home: Path) -> None:
-        self._db, self._key_file = db, home / KEY_FILE
+    def __init__(self, home: Path) -> None:
+        self._key_file = home / KEY_FILE
 
-    async def put(self, owner: str, name: str, value: str) -> None:
-        sealed = await asyncio.to_thread(lambda: self._keys.encrypt(value.encode()).decode())
-        await self._db.write(_put, owner, name, sealed)
+    async def seal(self, value: str) -> str:
+        return await asyncio.to_thread(lambda: self._keys.encrypt(value.encode()).decode())
 
-    async def get(self, owner: str, name: str) -> str | None:
-        sealed = await self._db.read(_get, owner, name)
-        return await asyncio.to_thread(self._open, sealed) if sealed else None
+    async def unseal(self, sealed: str) -> str:
+        return await asyncio.to_thread(self._open, sealed)
 
     def _open(self, sealed: str) -> str:
         from cryptography.fernet import InvalidToken
@@ -63,6 +61,19 @@ class Vault:
             raise Unreadable(f"{KEY_FILE} is damaged: each line should be a Fernet key") from None
 
 
+class Vault(Sealer):
+    def __init__(self, db: Database, home: Path) -> None:
+        super().__init__(home)
+        self._db = db
+
+    async def put(self, owner: str, name: str, value: str) -> None:
+        await self._db.write(_put, owner, name, await self.seal(value))
+
+    async def get(self, owner: str, name: str) -> str | None:
+        sealed = await self._db.read(_get, owner, name)
+        return await self.unseal(sealed) if sealed else None
+
+
 def _put(db: Connection, owner: str, name: str, sealed: str) -> None:
     if not db.execute(update(secrets).filter_by(owner=owner, name=name).values(sealed=sealed)).rowcount:
         db.execute(insert(secrets).values(owner=owner, name=name, sealed=sealed))
@@ -75,6 +86,10 @@ def _get(db: Connection, owner: str, name: str) -> str | None:
 
 def forget(db: Connection, owner: str, name: str) -> None:
     db.execute(delete(secrets).filter_by(owner=owner, name=name))
+
+
+def forget_all(db: Connection, owner: str) -> None:
+    db.execute(delete(secrets).filter_by(owner=owner))
 
 
 def names_by_owner(db: Connection) -> dict[str, set[str]]:

@@ -12,18 +12,27 @@ from pathlib import Path
 from typing import Any, Concatenate, cast
 
 from sqlalchemy import URL, Connection, NullPool, create_engine
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.exc import DatabaseError
 
-from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T, Unavailable
+from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T
 from storage.migrate import migrate
 
 Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 BATCH = 64  # bounds how long one batch holds the loop
-FAILURES = (OperationalError, sqlite3.OperationalError)
+
+
+def _blames_the_database(error: Exception) -> bool:
+    """A damaged file raises the plain DatabaseError, whose other subclasses blame the statement."""
+    return type(getattr(error, "orig", error)) in (
+        sqlite3.DatabaseError,
+        sqlite3.OperationalError,
+        sqlite3.InternalError,
+    )
 
 
 class Sqlite(Database):
     def __init__(self, path: Path, *, only_read: bool) -> None:
+        super().__init__()
         path.touch(mode=0o600)
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -49,8 +58,10 @@ class Sqlite(Database):
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return query(self._reader, *args, **kwargs)
-        except FAILURES as error:
-            raise Unavailable(str(error)) from error
+        except DatabaseError as error:
+            if _blames_the_database(error):
+                raise self._unavailable(error) from error
+            raise
 
     async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -78,9 +89,9 @@ class Sqlite(Database):
             self._driver.execute("BEGIN IMMEDIATE")
             outcomes = [self._apply(query) for query, _ in batch]
             await asyncio.get_running_loop().run_in_executor(self._disk, self._driver.commit)
-        except sqlite3.Error as error:
+        except (DatabaseError, sqlite3.Error) as error:
             self._driver.rollback()
-            outcomes = [Unavailable(str(error)) for _ in batch]
+            outcomes = [self._unavailable(error) for _ in batch]
         for (_, result), outcome in zip(batch, outcomes, strict=True):
             if not result.cancelled():
                 (result.set_exception if isinstance(outcome, Exception) else result.set_result)(outcome)
@@ -90,9 +101,9 @@ class Sqlite(Database):
         self._driver.execute("SAVEPOINT job")
         try:
             outcome = query()
-        except OperationalError as error:
-            raise sqlite3.OperationalError(str(error.orig)) from error  # a full disk ends the whole transaction
-        except Exception as error:  # noqa: BLE001 - raised again in the caller's task
+        except Exception as error:  # raised again in the caller's task
+            if _blames_the_database(error):
+                raise  # a full disk ends the whole transaction
             self._driver.execute("ROLLBACK TO job")
             outcome = error
         self._driver.execute("RELEASE job")

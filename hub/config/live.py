@@ -8,6 +8,7 @@ import structlog
 
 from agent.models import Models
 from agent.profile import agent_names
+from channels.settings import ChannelSettings
 from hub import logs
 from hub.config.reading import read_document, read_env, read_settings
 from hub.config.schema import Settings
@@ -15,7 +16,7 @@ from hub.home import Home, StartError
 from storage.accounts import Account
 
 log = structlog.get_logger()
-LIVE_KEYS = ("allowed_users", "allowed_bots", "agent", "model")
+LIVE_KEYS = ("allowed_users", "allowed_bots", "allow_team", "agent", "model")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -40,6 +41,9 @@ class Config:
         self._had_keys = False
         self._http: aiohttp.ClientSession | None = None
         self._settings = self._read()
+        self.added: dict[
+            str, tuple[str, dict[str, object]]
+        ] = {}  # teams' channels: the model for each, and what differs
         self.problem = ""  # why the file on disk is not the one in force
 
     def use(self, http: aiohttp.ClientSession) -> None:
@@ -57,9 +61,15 @@ class Config:
         self._refresh()
         return self._models
 
+    def channel(self, name: str) -> ChannelSettings | None:
+        """The settings of a channel in config.yaml, or of a team that was added while running."""
+        modelled_on, own = self.added.get(name, (name, None))
+        found = self.settings.channels.get(modelled_on)
+        return found.model_copy(update=own) if found and own else found
+
     def defaults(self, account: Account) -> dict[str, str]:
         """A channel's own choices, which people's choices override."""
-        channel = self.settings.channels.get(account.name)
+        channel = self.channel(account.name)
         return {"agent": channel.agent, "channel_model": channel.model} if channel else {}
 
     def _read(self) -> Settings:

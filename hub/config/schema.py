@@ -8,7 +8,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from agent.settings import Sections
 from channels.contract import Channel
-from channels.settings import ChannelSettings
+from channels.settings import ChannelSettings, Url
 from hub.schedules.settings import ScheduleSettings
 from hub.teams.settings import TeamSettings
 
@@ -39,6 +39,7 @@ class Section(BaseModel):
 class Server(Section):
     host: str = "127.0.0.1"
     port: int = Field(2026, ge=1, le=65535)
+    public_url: Url | None = None  # where a TLS proxy serves this port
     drain_seconds: float = Field(25, ge=0)
 
     @property

@@ -1,24 +1,27 @@
 """Answers the inbox rows that need no model: commands, strangers and the like."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import structlog
 from sqlalchemy import Connection
 
 from agent.toolset import Toolset
 from channels.messages import Inbound
+from channels.teams import Whispering
 from commands import dispatch
 from commands.registry import ChannelStatus, Context, Reply, Stopped, T, recognise
 from commands.voice import Voice, language_of
-from hub import records
+from hub import access, records
 from hub.config.live import Config
 from hub.records import Recipient
 from hub.turns.goals import PAUSED
 from hub.turns.turn import NOTICES, Workshop
-from storage import accounts, asks, conversations, goals, inbox, pairings, people, turns
+from storage import accounts, asks, codes, conversations, goals, inbox, pairings, people, turns
 from storage.conversations import Conversation
 from storage.database import Unavailable
 from storage.inbox import Message
+from storage.secrets import Sealer
 
 log = structlog.get_logger()
 MOST_REQUESTS_ANNOUNCED = 10  # past this, strangers could fill an admin's chat
@@ -32,6 +35,7 @@ class Desk:
     ) -> None:
         self.toolsets, self.resources = toolsets, shop.resources
         self._shop, self._db, self._config, self._interrupt = shop, shop.db, config, interrupt
+        self._sealer = Sealer(shop.resources.home)
 
     async def handle(self, row: Message) -> None:
         structlog.contextvars.bind_contextvars(trace=row.trace)
@@ -48,11 +52,18 @@ class Desk:
         if row.kind == "stranger" and not message.sender.anonymous:
             told = await self._db.write(self._offer_pairing, row, message, to)
         else:
-            reply = await self._reply(row, message, person, to)
+            aside = await self._aside(message, conversation)
+            to = replace(to, route=aside or to.route)
+            reply, sealed = await self._reply(row, message, person, to, aside=bool(aside)), ""
+            if reply and reply.secret:
+                sealed = await self._sealer.seal(reply.text)
+                reply = reply._replace(text=to.voice.say("That code could not be shown. Please ask for another."))
 
             def answer(db: Connection) -> list[Conversation]:
                 if inbox.close(db, row.id) and reply:
-                    to.queue(db, reply.text, "notice" if reply.failed else "answer", reply.buttons)
+                    to.queue(db, reply.text, "notice" if reply.failed else "answer", reply.buttons, sealed=sealed)
+                    if codes.SECRET.search(message.text):  # it may still be live
+                        inbox.rewrite(db, row.id, row.body | {"text": codes.SECRET.sub("…", message.text)})
                 if person:
                     people.describe(db, person, message.sender.name, message.sender.locale)
                 return [conversation]
@@ -61,7 +72,16 @@ class Desk:
         for each in told:
             self._shop.courier.wake(each)
 
-    async def _reply(self, row: Message, message: Inbound, person: people.Person | None, to: Recipient) -> Reply | None:
+    async def _aside(self, message: Inbound, here: Conversation) -> str:
+        """The route by which only its sender sees the reply to a personal command in a group, if there is one."""
+        if not (here.group and (invoked := recognise(message.text)) and invoked.command and invoked.command.personal):
+            return ""
+        link = await self._shop.links.wait_for(here.account.id, 3)
+        return link.channel.aside(message.route) if link and isinstance(link.channel, Whispering) else ""
+
+    async def _reply(
+        self, row: Message, message: Inbound, person: people.Person | None, to: Recipient, *, aside: bool
+    ) -> Reply | None:
         say = to.voice.say
         if row.kind == "claim":
             return Reply(say("You are now the admin. Write to me, or send {p}help."))
@@ -80,6 +100,7 @@ class Desk:
                 voice=to.voice,
                 inbox_id=row.id,
                 owner=owner,
+                aside=aside,
             )
             try:
                 return await dispatch.run(ctx, invocation)
@@ -106,7 +127,8 @@ class Desk:
         told = [to.conversation]
         if len(pairings.pending(db, account.workspace_id)) > MOST_REQUESTS_ANNOUNCED:
             return told
-        admins = {k.person: k for k in people.paired(db, account.workspace_id) if k.person.role == "admin"}
+        paired = people.everyone(db, account.workspace_id, only_paired=True)
+        admins = {k.person: k for k in paired if k.person.role == "admin"}
         for admin, known in admins.items():
             if known.realm != accounts.TERMINAL and (private := conversations.private_with(db, known)):
                 ask = self._pushing(db, private, admin.language, admin.locale)
@@ -132,9 +154,10 @@ class Desk:
         return self._config.defaults(account)
 
     def channel_statuses(self) -> Sequence[ChannelStatus]:
-        links = self._shop.links
-        workspaces = {link: link.account.workspace_id for link in links.by_account.values()}
-        return [ChannelStatus(link.name, link.state, link.reason, workspaces.get(link)) for link in links.chats]
+        return [ChannelStatus(link.name, link.state, link.reason) for link in self._shop.links.chats]
+
+    def unpair(self, db: Connection, person_id: int) -> None:
+        access.unpair(db, self._config, person_id)
 
     async def tell(
         self,

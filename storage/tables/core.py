@@ -47,6 +47,7 @@ identities = table(
     link("person_id", "people"),
     link("own_person_id", "people"),  # who it was before any linking
     column("paired", Boolean),  # false: admitted only while allowed_users says so
+    column("standing", Text, ""),  # in the platform's team, where that is known: member, outsider or gone
     UniqueConstraint("workspace_id", "realm", "user_id"),
     Index(None, "person_id"),
 )
@@ -74,6 +75,7 @@ pairings = table(
     column("locale", Prose),
     link("conversation_id", "conversations"),
     column("told_at", Double),
+    column("denied", Boolean, False),
     UniqueConstraint("code"),
     UniqueConstraint("account_id", "user_id"),
 )
@@ -93,6 +95,7 @@ linkings = table(
     link("conversation_id", "conversations"),
     link("other_person_id", "people", optional=True),  # set by the one use of the code
     link("other_conversation_id", "conversations", optional=True),
+    column("accepted", Boolean, False),  # by the other person, who has seen whose code it is
     column("expires_at", Double),
     UniqueConstraint("digest"),
 )
