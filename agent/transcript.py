@@ -10,7 +10,9 @@ A user or tool row may have `marks`: lists of strings by name, which toolsets ke
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NotRequired, TypedDict
+from zoneinfo import ZoneInfo
 
 from agent.contract import Entry, Said, Stored
 
@@ -34,12 +36,23 @@ def _entry(role: str, **fields: object) -> Entry:
 
 def zone_of(choices: Mapping[str, str], installation: str) -> str:
     """A person's time zone: their own choice, else what their platform says, else the installation's."""
-    return choices.get("timezone") or choices.get("platform_timezone") or installation
+    given = (choices.get("timezone"), choices.get("platform_timezone"))
+    return next((name for name in given if name and _is_zone(name)), installation)
+
+
+@lru_cache(1024)
+def _is_zone(name: str) -> bool:
+    """A platform may name one that is newer than our database."""
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return False
+    return True
 
 
 def user_entry(said: Said, zone: str = "UTC") -> Entry:
     fields = {name: getattr(said, name) for name in said.__dataclass_fields__ if name != "extra"} | said.extra
-    fields["zone"] = "" if zone == "UTC" or said.overheard else zone
+    fields["zone"] = "" if zone in ("UTC", "Etc/UTC") or said.overheard else zone
     return _entry("user", **fields | {"files": list(said.files), "missing": list(said.missing)})
 
 

@@ -103,15 +103,17 @@ def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     expected = bool(scan.take("at |@|在")) or expected or bool(before)
     if found := scan.take(rf"({_N}) *[点點时]钟?整?(?:(半)|([一三])刻|(\d\d|{_N}(?=分)|(?=.?十|零){_N})分?)?"):
         hour, minute = number(found[1]), 30 if found[2] else 15 * number(found[3] or "0") + number(found[4] or "0")
-        bare = True
-    elif found := scan.take(r"(\d\d?)(?:[:.h](\d\d)(?::00)?| *o['’]clock)?(?![\d:/-]|\.\d|(?![ap]\.?m)[a-z])"):
+        bare = expected = True
+    elif found := scan.take(
+        r"(\d\d?)(?:[:.h](\d\d)(?::00)?| *o['’]clock)?(?![\d:/]|-(?!\d\d:00)|\.\d|(?![ap]\.?m|z\b)[a-z])"
+    ):
         hour, minute, bare = int(found[1]), int(found[2] or 0), not (found[2] or found[1][0] == "0")
         expected = expected or ":" in found[0] or "clock" in found[0]
     else:
         scan.at = start
         return None
     after = scan.take(_PERIODS["am"].partition("|")[0] + r"|p\.?m\.?(?![a-z])|in the (?:morning|afternoon|evening)")
-    if not (period := after or scan.take("tonight|at night") or before) and not expected and found[0][-1].isascii():
+    if not (period := after or scan.take("tonight|at night") or before) and not expected:
         scan.at = start
         return None
     kind = next((name for name, words in _PERIODS.items() if period and re.fullmatch(words, period[0].strip())), "")

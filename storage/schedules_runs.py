@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, case, delete, exists, insert, select, update
+from sqlalchemy import Connection, and_, bindparam, case, delete, exists, func, insert, select, update
 
+from storage.outbox import QUOTABLE_ROWS
 from storage.tables.core import inbox, outbox, turns
 from storage.tables.schedules import schedule_posts as posts
 from storage.tables.schedules import schedule_runs as runs
@@ -123,6 +124,13 @@ def posts_of(db: Connection, run_id: int) -> list[Post]:
 def unsettled(db: Connection, chat: tuple[int, str] | None) -> list[Post]:
     query = _UNSETTLED.where(outbox.c.account_id == chat[0], outbox.c.chat == chat[1]) if chat else _UNSETTLED
     return [Post._make(row) for row in db.execute(query)]
+
+
+def sent_among(db: Connection, account_id: int, chat: str, message_ids: Sequence[str]) -> set[str]:
+    """Those of a chat's messages that Hubbub itself sent lately."""
+    recent = outbox.c.id > select(func.max(outbox.c.id) - QUOTABLE_ROWS).correlate(None).scalar_subquery()
+    query = select(outbox.c.message_id).filter_by(account_id=account_id, chat=chat)
+    return set(db.scalars(query.where(recent, outbox.c.message_id.in_(message_ids))))
 
 
 def mark_post(db: Connection, post: Post, state: str) -> bool:

@@ -37,8 +37,7 @@ class Manager:
             case "show":
                 return wording.described(job, actor, self._config.settings)
             case "history":
-                to_all = not actor.here.group or job.task.to == (Place(actor.here.id, job.task.to[0].name),)
-                return await self._db.read(wording.history, job, actor, with_text=owns and to_all)
+                return await self._db.read(wording.history, job, actor, owns=owns)
             case "edit":
                 return await self._edit(actor, job, request)
             case "run" | "preview":
@@ -199,5 +198,5 @@ def _find(db: Connection, actor: Actor, request: Request) -> tuple[Job, bool]:
 
 def _halt(db: Connection, job: Job, state: str) -> None:
     if schedules.get(db, job.id):
-        schedules.change(db, job.id, state=state, next_at=None)
+        schedules.change(db, job.id, state=state, next_at=None, **({"recall": None} if state == "deleted" else {}))
         runs.stop(db, job.id, only_started=False)

@@ -38,7 +38,7 @@ class Posts:
 
     def __init__(self, shop: "Workshop", config: "Config") -> None:
         self._shop, self._config = shop, config
-        self.chats: set[Chat] = set()  # with posts that are not settled
+        self.chats: dict[Chat, object] = {}  # those with unsettled posts; each new post changes its chat's value
         self._news = asyncio.Event()
 
     def queue(
@@ -55,7 +55,7 @@ class Posts:
 
     def committed(self, written_to: Iterable[Conversation]) -> None:
         for conversation in written_to:
-            self.chats.add((conversation.account.id, conversation.chat))
+            self.chats[conversation.account.id, conversation.chat] = object()
             self._shop.courier.wake(conversation)
             self._news.set()
 
@@ -119,14 +119,11 @@ class Posts:
 
     async def settle(self, chat: Chat | None) -> bool:
         """Act on what has become of the posts in one chat, or in all. True if any is still unsettled."""
-        db, before = self._shop.db, {chat} if chat else set(self.chats)
-        self.chats -= before  # first, so that a post which is queued meanwhile is not forgotten
-        try:
-            posts = await db.read(runs.unsettled, chat)
-        except BaseException:
-            self.chats |= before
-            raise
-        self.chats |= {(post.account_id, post.chat) for post in posts}
+        db, before = self._shop.db, {chat: self.chats.get(chat)} if chat else dict(self.chats)
+        posts = await db.read(runs.unsettled, chat)
+        for each in (each for each, value in before.items() if self.chats.get(each) is value):
+            self.chats.pop(each, None)
+        self.chats |= {(post.account_id, post.chat): object() for post in posts}
         blocked = {(post.account_id, post.chat): post.error for post in posts if post.delivery == "parked"}
         groups = [list(group) for _, group in groupby(posts, lambda post: (post.run_id, post.conversation_id))]
         ready = [each for each in groups if _is_over(each) or (each[0].state == "open" and _chat(each) in blocked)]

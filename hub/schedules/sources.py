@@ -12,11 +12,13 @@ from agent.web.feeds import Feed, Item, parse_feed
 from agent.web.fetching import fetch, web_url
 from agent.web.guard import WebError
 from agent.web.settings import WebSettings
+from channels.teams import Line
 from commands.rules import DAY, next_after
 from commands.voice import Refusal, Voice
 from hub.schedules.checking import Setting
 from hub.teams import sharing
 from hub.turns.turn import Workshop
+from storage import schedules_runs as runs
 from storage import teams
 from storage.schedules import Job
 
@@ -114,18 +116,21 @@ async def _chat(
         source = await sharing.may_share(shop, setting.requester, address, setting.destinations)
         async with sharing.asking():
             if directory := sharing.directory_of(shop, source.account):
-                lines: list[Any] = await directory.history(source.chat, "", since, most)
+                lines = await directory.history(source.chat, "", since, most)
             else:
-                lines = await shop.db.read(teams.lines, source.scope, since, most)
+                lines = [Line(*row) for row in await shop.db.read(teams.lines, source.scope, since, most)]
     except Refusal as refusal:
         return Reading(failure=voice.say("I could not read {name}.", name=name), reason=refusal.told(voice))
-    if not (lines := [line for line in lines if line.sent_at > since]):
-        return Reading(position=since)
-    zone, cut = ZoneInfo(job.rule.zone), f", the latest {most} only" * (len(lines) >= most)
+    position, cut = max([since, *(line.sent_at for line in lines)]), f", the latest {most} only" * (len(lines) >= most)
+    # The last digest is no news. Only a long post's last part has a known id, so the rest go by their author.
+    ours = await shop.db.read(runs.sent_among, source.account.id, source.chat, [line.id for line in lines])
+    bot, zone = {line.author for line in lines if line.id in ours}, ZoneInfo(job.rule.zone)
+    if not (lines := [line for line in lines if line.sent_at > since and line.author not in bot]):
+        return Reading(position=position)
     said = [
         f"- {datetime.fromtimestamp(line.sent_at, zone):%a %H:%M} {quoted(line.author)}: "
         + quoted(line.text[:MOST_CHARACTERS])
         for line in lines
     ]
     text = "\n".join([f"New in the chat {quoted(source.name)}{cut}:", *said])
-    return Reading(text, position=max(line.sent_at for line in lines))
+    return Reading(text, position=position)

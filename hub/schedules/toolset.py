@@ -34,7 +34,7 @@ _ACTIONS = ("remind", "add", *_LOOKING, "edit", "pause", "resume", "run", "previ
 _DESCRIPTION = (
     "Scheduled jobs. remind posts `text` as it is; add has an agent do `text`, which must stand alone. "
     "`when` is in their local time: in 10m, tomorrow 18:30, 2027-03-05 09:00, every 2h, every weekday at 9am, "
-    "cron 0 9 1 * *. Lists are comma-separated. `to`: here (default), me, #name. A digest reads what is new in "
+    "cron 0 9 1 * *. Lists are comma-separated. `to`: here (default), channel (not in a thread), me, #name. A digest reads what is new in "
     "`feeds` (URLs) and `chats` (#name). `tools`: those it may use without approval. `skip`: ISO dates."
 )
 _TEXTS = ("when", "text", "to", "feeds", "chats", "tools", "zone", "language", "skip")

@@ -137,7 +137,8 @@ class JobTurn(Turn):
         firing, copies = self._firing, await self._copy(outcome.files)
         held = (each.split(" ", 2) for each in marks_in(await super().read(0)).get(FILES, ()))
         files = [*((name, (digest, int(size))) for digest, size, name in held), *copies]
-        text = without_marker(outcome.text)
+        if (text := without_marker(outcome.text)) and outcome.left_out:
+            text += f"\n\n{self._left_out(outcome)}"
 
         def finish(db: Connection) -> list[Conversation]:
             run, job = runs.get(db, firing.run.id), schedules.get(db, firing.job.id)
@@ -153,7 +154,7 @@ class JobTurn(Turn):
     def _reason(self, outcome: Outcome) -> str:
         voice = self._firing.voice
         if outcome.ending in ("over_budget", "no_model", "bad_key", "looping"):
-            return self._notice(outcome, voice)
+            return self._notice(outcome)
         return voice.say(
             "It ended with {ending}. Reference: {trace}", ending=outcome.ending, trace=self._claim.opener.trace
         )

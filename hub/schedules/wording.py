@@ -13,7 +13,7 @@ from hub import records
 from hub.config.schema import Settings
 from hub.schedules import clock
 from hub.schedules.sources import feed_name
-from storage import conversations, people
+from storage import conversations, inbox, people
 from storage import schedules_runs as runs
 from storage.schedules import Job, Place
 
@@ -81,8 +81,8 @@ def listed(db: Connection, jobs: Sequence[Job], actor: Actor) -> str:
     return "\n".join(lines) or voice.say("There are no jobs.")
 
 
-def history(db: Connection, job: Job, actor: Actor, *, with_text: bool) -> str:
-    """`with_text` adds the newest text that was written and not delivered."""
+def history(db: Connection, job: Job, actor: Actor, *, owns: bool) -> str:
+    """Its owner also gets the newest text that was not delivered, unless that was for other eyes."""
     say, lines, kept = actor.voice.say, [], ""
     for run in runs.newest(db, job.id, SHOWN_RUNS):
         posts = runs.posts_of(db, run.id)
@@ -94,7 +94,9 @@ def history(db: Connection, job: Job, actor: Actor, *, with_text: bool) -> str:
             unsent = [post for post in theirs if post.delivery != "sent"]
             if stuck := [post for post in unsent if post.delivery in ("dead", "parked") or post.state == "held"]:
                 parts.append(say("written, not delivered ({name}) {reason}", name=name, reason=stuck[0].error).strip())
-                kept = kept or records.outgoing(stuck[-1].body).text
+                written_for = inbox.get(db, stuck[-1].inbox_id).person_id
+                if owns and written_for == job.person_id and (place == actor.here.id or not actor.here.group):
+                    kept = kept or records.outgoing(stuck[-1].body).text
             elif not unsent:
                 parts.append(say("delivered ({name})", name=name))
             else:
@@ -102,4 +104,4 @@ def history(db: Connection, job: Job, actor: Actor, *, with_text: bool) -> str:
         when = moment_in_words(run.due_at, job.rule.zone, actor.voice)
         lines.append(f"- {when}: {', '.join(parts)}{f'. {run.detail}' if run.detail else ''}")
     told = "\n".join([_headline(job, actor.voice), *lines]) if lines else say("It has not run yet.")
-    return f"{told}\n\n{say('The newest text that was not delivered:')}\n\n{kept}" if kept and with_text else told
+    return f"{told}\n\n{say('The newest text that was not delivered:')}\n\n{kept}" if kept else told

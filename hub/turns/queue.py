@@ -51,7 +51,7 @@ class Queue:
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
         self._giving_way: set[int] = set()  # conversations whose job is only waiting or reading
-        self._desk = Desk(shop, config, agent.toolsets, self._interrupt)
+        self.desk = Desk(shop, config, agent.toolsets, self._interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
         self.draining = False
@@ -91,7 +91,7 @@ class Queue:
 
     async def _express_step(self, conversation_id: int) -> bool:
         if row := await self._db.read(inbox.next_express, conversation_id):
-            await self._desk.handle(row)
+            await self.desk.handle(row)
             if row.kind == "stop":
                 self.turns.wake(conversation_id)
         return row is not None
@@ -107,7 +107,7 @@ class Queue:
         if first.kind == "job":
             await self._supervise(conversation, self.jobs.carry_out(conversation, first, alone=alone))
         elif first.kind == "command":
-            await self._desk.handle(first)
+            await self.desk.handle(first)
         elif head and (early := head[-1].ready_at - time.time()) > 0:
             await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
         else:

@@ -17,7 +17,7 @@ from agent.transcript import user_entry
 from commands import asking
 from commands.general import NO_MODEL
 from commands.limits import over_budget
-from commands.voice import Voice, later
+from commands.voice import later
 from hub import logs, records
 from hub.delivery.courier import Courier
 from hub.delivery.previews import Previews
@@ -201,18 +201,15 @@ class Turn:
     async def close(self, outcome: Outcome) -> None:
         """End the turn and queue its answer or notice, in one transaction."""
         self.end_previews()
-        notice = self._notice(outcome, self.to.voice)
+        notice = self._notice(outcome)
         copies = await self._copy(outcome.files)
 
         def finish(db: Connection) -> None:
             self._end(db, outcome)
             for name, copy in copies:
                 self.to.queue(db, name, file=copy)
-            if left := outcome.left_out:
-                names = ", ".join(left[:10]) + "…" * (len(left) > 10)
-                self.to.queue(
-                    db, self.to.voice.say("Too many or too large to send; ask me for an archive: {names}", names=names)
-                )
+            if outcome.left_out:
+                self.to.queue(db, self._left_out(outcome))
             paused = self.goal and after_turn(db, self._conversation, self._claim.turn, outcome.ending, self.to.voice)
             if ask := outcome.ask:
                 number = asks.add(db, self._conversation.id, self.requester.person_id, ask._asdict())
@@ -227,10 +224,15 @@ class Turn:
         if notice:
             log.warning("turn ended without a full answer", ending=outcome.ending, reason=_detail(outcome))
 
-    def _notice(self, outcome: Outcome, voice: Voice) -> str:
+    def _notice(self, outcome: Outcome) -> str:
+        voice = self.to.voice
         if outcome.ending == "over_budget":
             return over_budget(voice, self._shop.resources.settings(), outcome.detail)
         return voice.say(NOTICES[outcome.ending], trace=self._claim.opener.trace) if outcome.ending in NOTICES else ""
+
+    def _left_out(self, outcome: Outcome) -> str:
+        names = ", ".join(outcome.left_out[:10]) + "…" * (len(outcome.left_out) > 10)
+        return self.to.voice.say("Too many or too large to send; ask me for an archive: {names}", names=names)
 
     def _end(self, db: Connection, outcome: Outcome) -> None:
         self._store(db, outcome.entries, outcome.usage)

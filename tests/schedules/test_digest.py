@@ -11,12 +11,13 @@ from tests.simulators.model import Answer
 async def link(slack, platform, chat):
     """Slack's user 1 shows that this private chat is theirs too."""
     await platform.say(chat, chat, re.search(r"!connect [\w-]+", await reply(slack, "1", "!connect"))[0])
-    for side, where in ((platform, chat), (slack, "1")):
-        before = len(side.bubbles[where])
-        await until(lambda side=side, where=where: side.bubbles[where] and "confirm" in side.bubbles[where][-1].text)
-        before = len(side.bubbles[where])
-        await side.say(where, where, "!" + re.search(r"connect confirm \d+", side.bubbles[where][-1].text)[0])
-        await until(lambda side=side, where=where, before=before: len(side.bubbles[where]) > before)
+    await confirm(platform, chat)
+    await confirm(slack, "1")
+
+
+async def confirm(platform, chat):
+    asked = await until(lambda: re.search(r"connect confirm \d+", "".join(texts(platform, chat)[-1:])))
+    await reply(platform, chat, f"!{asked[0]}")
 
 
 async def test_a_digest_set_up_in_slack_survives_a_kill_and_arrives_once_everywhere(

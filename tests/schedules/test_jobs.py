@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.harness import reply, texts, until
+from tests.simulators.dingtalk import DingTalk
 from tests.simulators.model import Answer
 from tests.simulators.wechat import WeChat
 
@@ -11,11 +12,6 @@ DIGEST = "1. Budget approved\n2. Office move"
 
 def states(hub):
     return [row["state"] for row in hub.rows("SELECT state FROM schedule_runs ORDER BY id")]
-
-
-async def settled(hub):
-    await until(lambda: not hub.rows("SELECT 1 FROM schedule_posts WHERE state = 'open'"))
-    await hub.idle()
 
 
 async def test_a_reminder_comes_once_without_a_model(hub, telegram, model, clock):
@@ -96,24 +92,23 @@ async def test_s3_it_goes_to_its_own_topic_and_nowhere_else_even_if_that_fails(h
     assert history.endswith("The digest")
 
 
-async def test_s3_a_push_that_wechat_refuses_is_kept_and_its_owner_told(serve, running, clock):
+async def test_s3_a_push_that_wechat_refuses_is_kept_and_its_owner_told(serve, running, clock, monkeypatch):
+    monkeypatch.setattr("channels.wechat.window.THROTTLE_SECONDS", (0.01, 0.01))
     wechat = await running(WeChat())
     hub = await serve(wechat, timezone="UTC")
     await reply(wechat, "1", "/remind tomorrow 9am water the plants")
     await hub.idle()
-    wechat.window_seconds = 0
+    wechat.refusals += [{"ret": -2}] * 9
     await clock.reach(hub, "2027-03-02 09:00", wait=False)
     await until(lambda: hub.rows("SELECT 1 FROM schedule_posts WHERE state = 'held'"))
     assert len(wechat.bubbles["1"]) == 1
-    wechat.window_seconds = 86400
+    wechat.refusals.clear()
     await wechat.say("1", "1", "hello")
     await wechat.wait_for("1", "written, but not delivered")
     assert wechat.transcript("1").count("⏰ water the plants") == 1
 
 
 async def test_s3_dingtalk_is_reached_after_its_reply_address_has_expired(serve, running, clock):
-    from tests.simulators.dingtalk import DingTalk
-
     dingtalk = await running(DingTalk())
     hub = await serve(dingtalk, timezone="UTC")
     await reply(dingtalk, "9", "/remind tomorrow 9am stand-up", "1", group=True)
@@ -124,7 +119,7 @@ async def test_s3_dingtalk_is_reached_after_its_reply_address_has_expired(serve,
 
 
 async def test_s4_a_follow_up_sees_the_digest_and_none_of_its_steps(hub, telegram, model, clock):
-    write = ("write_file", {"path": "outputs/full.txt", "content": "scratch notes"})
+    write = ("write_file", {"path": "/mnt/user-data/outputs/full.txt", "content": "scratch notes"})
     model.play(Answer("Let me look.", tool=write), Answer(DIGEST))
     await reply(telegram, "1", "/schedule at 9am gather the gossip")
     await clock.reach(hub, "2027-03-01 09:00")
@@ -138,7 +133,8 @@ async def test_s4_a_follow_up_sees_the_digest_and_none_of_its_steps(hub, telegra
 async def test_s4_in_the_slack_thread_under_the_digest(serve, slack, model, clock):
     hub = await serve(slack, timezone="UTC")
     model.play(Answer(DIGEST))
-    await slack.slash("9", "1", "/schedule", "at 9am write it", group=True)
+    slack.room("9", "eng", ["1", "2"])
+    await slack.slash("9", "1", "/hubbub", "schedule at 9am write it", group=True)
     await until(lambda: hub.rows("SELECT 1 FROM schedules"))
     await clock.reach(hub, "2027-03-01 09:00")
     await slack.say("9", "2", "more on the second one ref1x", group=True, thread=slack.posts("9")[-1]["ts"])
@@ -280,3 +276,29 @@ async def test_a_person_goes_before_a_job_that_is_waiting_for_its_turn(serve, te
     await telegram.wait_for("3", "ack7x")
     await hub.idle()
     assert states(hub) == ["ran"] * 4
+
+
+async def test_a_burst_of_reminders_leaves_room_in_the_send_rate_for_a_live_chat(serve, telegram, clock):
+    hub = await serve(telegram, timezone="UTC", channel={"rate_limit": True})
+    chats = [str(chat) for chat in range(10, 50)]
+    await asyncio.gather(*(reply(telegram, chat, "/remind at 9am tea") for chat in chats))
+    await clock.reach(hub, "2027-03-01 09:00", wait=False)
+    await until(lambda: "ran" in states(hub))
+    assert "ack1x" in await reply(telegram, "1", "ref1x")
+    assert "open" in states(hub)
+    await hub.idle()
+    assert [texts(telegram, chat)[1:] for chat in chats] == [["⏰ tea"]] * len(chats)
+
+
+async def test_a_job_runs_and_takes_a_follow_up_on_each_database(serve, telegram, model, clock, database_url):
+    hub = await serve(telegram, timezone="UTC", database={"url": database_url})
+    model.play(Answer(DIGEST))
+    await reply(telegram, "1", "/schedule every day at 9am write it")
+    await reply(telegram, "1", "/schedule edit 1 --late 1h")
+    await reply(telegram, "1", "/schedule run 1")
+    await telegram.wait_for("1", "Office move")
+    await until(lambda: not hub.service._queue.jobs.posting)
+    await reply(telegram, "1", "more on the second one")
+    assert model.calls[-1].text("assistant") == DIGEST
+    assert "ran, delivered" in await reply(telegram, "1", "/schedule history 1")
+    assert "write it" in await reply(telegram, "1", "/schedule")

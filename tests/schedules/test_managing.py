@@ -4,13 +4,12 @@ import json
 
 import pytest
 
+from storage import people
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 
 
 def make_admin(hub, user):
-    from storage import people
-
     account = hub.service.links.chats[0].account
     return hub.service.db.write(people.pair, account, user, f"Person{user}", "admin")
 

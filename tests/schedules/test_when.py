@@ -70,7 +70,8 @@ def test_ordinary_spellings_of_one_time(spellings, local):
     ("spellings", "words"),
     [
         (
-            "every weekday at 9|weekdays 09:00|Mon-Fri 9am|every Monday to Friday at 9am|9am every weekday|cron 0 9 * * 1-5"
+            "every weekday at 9|weekdays 09:00|Mon-Fri 9am|every Monday to Friday at 9am|9am every weekday"
+            "|cron 0 9 * * 1-5"
             '|cron "0 9 * * 1-5"|0 9 * * 1-5|工作日早上九点'
             "|每周一到周五9点|每个工作日 9:00",
             "every Mon-Fri at 09:00",
