@@ -50,7 +50,7 @@ async def compact(history: History, count: int, model: Model, meter: "Meter", ro
         return clip(reply.text, 2 * longest)
 
     for _ in range(MOST_ROUNDS):
-        parts, left = [], room - estimate(notes + instructions)
+        parts, left = list[str](), room - estimate(notes + instructions)
         while done < count:
             part = clip("\n".join(recount(history.exchanges[done].rows, room // 4, 300)), room // 2)
             if (left := left - estimate(part)) < 0 and parts:

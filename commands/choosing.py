@@ -12,7 +12,7 @@ _WHERE = later("[name [chat | me]]")
 
 
 @command("models")
-async def models(ctx: Context, text: str) -> str | Reply:
+async def models(ctx: Context, text: str) -> str | Reply | None:
     """List the models"""
     return await model(ctx, "")
 

@@ -117,7 +117,7 @@ async def supervise(
         stack.callback(loop.call_later(settings.timeout, end, f"it ran for more than {settings.timeout:g} s").cancel)
         try:
             while not (await asyncio.wait([ended], timeout=WATCH_SECONDS))[0]:
-                if reason := await asyncio.to_thread(lambda: disk_low() or (excess and excess())):
+                if reason := await asyncio.to_thread(lambda: disk_low() or (excess() if excess else "")):
                     end(reason)
         finally:
             with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has exited

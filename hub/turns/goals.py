@@ -113,8 +113,8 @@ def _repeats_itself(rows: list[Stored]) -> bool:
     for row in (row for row in rows if row.role == "assistant"):
         calls = [(call["name"], call["args"]) for call in row.body.get("calls", ())]
         doings.setdefault(row.turn_id, []).append((row.body.get("text"), calls))
-    *_, before, last = [None, [], *doings.values()]
-    return before == last
+    latest = list(doings.values())[-2:]
+    return len(latest) == 2 and latest[0] == latest[1]
 
 
 def _continuation(goal: Goal, rows: list[Stored]) -> dict[str, Any]:
