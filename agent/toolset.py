@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aiohttp
 
-from agent.contract import Entry, Stored, Turn
+from agent.contract import Entry, Requester, Stored, Turn
 from agent.profile import Profile
 from agent.settings import Sections
 from agent.transcript import UNTRUSTED, Row, marks_in
@@ -92,6 +92,10 @@ class Toolset:
         """Fill in what rows hold only by reference, as they are read."""
         return rows
 
+    async def scrub(self, who: Requester, rows: Sequence[Stored]) -> Sequence[Stored]:
+        """Take out what no model may read any more, from rows that are read outside a turn."""
+        return rows
+
     def finished(self, turn: Turn) -> None:
         """The agent's part of a turn is over, however it ended."""
 
@@ -106,3 +110,11 @@ class Toolset:
     async def diagnose(cls, home: Path, settings: Sections, http: aiohttp.ClientSession) -> Iterable[Diagnosis]:
         """For `hubbub doctor`, which runs without the service."""
         return ()
+
+
+async def scrubbed(toolsets: Sequence[Toolset], who: Requester, rows: Iterable[Sequence[Any]]) -> Sequence[Stored]:
+    """Transcript rows as a judge or a summariser may read them."""
+    kept: Sequence[Stored] = [Stored(*row) for row in rows]
+    for toolset in toolsets:
+        kept = await toolset.scrub(who, kept)
+    return kept

@@ -4,10 +4,11 @@ from datetime import date, timedelta
 
 from agent import budgets, compaction
 from agent.budgets import Meter, OverBudget, Sum
-from agent.contract import Requester, Stored
+from agent.contract import Requester
 from agent.history import History
 from agent.models import ModelError
 from agent.settings import Sections
+from agent.toolset import scrubbed
 from commands.general import NO_MODEL
 from commands.registry import Context, Reply, command
 from commands.voice import Voice, later
@@ -66,11 +67,12 @@ async def compact(ctx: Context, text: str) -> str | Reply:
     say, history = ctx.voice.say, History()
     if not (chain := ctx.hub.resources.models().chain((await ctx.profile()).model)):
         return say(NO_MODEL)
+    who = Requester.of(ctx.conversation, ctx.person)
     if thread := await ctx.db.read(conversations.current_thread, ctx.conversation.id):
-        history.add([Stored(*row) for row in await ctx.db.read(turns.entries, thread, 0)])
+        history.add(await scrubbed(ctx.hub.toolsets, who, await ctx.db.read(turns.entries, thread, 0)))
     if not (thread and (before := len(history.exchanges))):
         return say("There is nothing to summarise yet.")
-    meter = Meter(ctx.db, ctx.hub.resources.settings, Requester.of(ctx.conversation, ctx.person))
+    meter = Meter(ctx.db, ctx.hub.resources.settings, who)
     try:
         summary = await compaction.compact(history, before, chain[0], meter, chain[0].input_tokens)
     except OverBudget as limit:

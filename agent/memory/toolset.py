@@ -140,6 +140,12 @@ class Memory(Toolset):
 
         return list(map(filled, rows))
 
+    async def scrub(self, who: Requester, rows: Sequence[Stored]) -> Sequence[Stored]:
+        for agent in ("", *(name for name, each in self.resources.settings().agents.items() if each.own_memory)):
+            if (forgotten := await self.store.forgotten(await self.audience(who, agent))).count:
+                rows = await asyncio.to_thread(forgotten.scrub, rows)
+        return rows
+
     def finished(self, turn: Turn) -> None:
         self._indexing.plan(turn.thread_id, self._indexing.delay)
         self._learning.plan(turn.thread_id, self._learning.delay, postpone=True)
