@@ -32,6 +32,7 @@ class Actor(NamedTuple):
     here: Conversation
     voice: Voice
     occasion: str  # the same if this request is handled twice
+    private: bool  # nobody else sees the answer
     everywhere: bool = False  # the server's owner, who sees every workspace
 
 
@@ -90,6 +91,7 @@ async def _ask(ctx: Context, text: str, making: str) -> str | Reply:
         ctx.conversation,
         ctx.voice,
         f"inbox:{ctx.inbox_id}",
+        ctx.private,
         ctx.owner,
     )
     try:

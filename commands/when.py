@@ -26,6 +26,7 @@ _BAD_CRON = later(
     "That cron line is wrong ({reason}). It has five fields: minute, hour, day, month and weekday, "
     "as in `cron 0 9 * * Mon-Fri`."
 )
+_USE_CRON = later("For such a rule use a cron line, such as `cron */30 9-17 * * Mon-Fri`.")
 _NICKNAMES = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 _AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
 _ZONE = (
@@ -44,6 +45,8 @@ def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
         raise Refusal(_TOO_FAR)
     if not (rule.cron or rule.every) and rule.at <= now:
         raise Refusal(PAST)
+    if (rule.cron or rule.every) and scan.take(r",? *(?:(?:except|until|starting|excluding)\b|除了|直到|[到至-] *\d)"):
+        raise Refusal(_USE_CRON)  # or the limit would silently become part of the text
     scan.take("[,:，：]? *(?:to |提醒我|叫我)?")
     return rule, scan.rest.strip()
 
@@ -98,6 +101,8 @@ def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
     start = scan.at
     days = pieces.repeating_days(scan)
     day = None if days else pieces.day(scan, today)
+    if clocks and clocks[0].bare and (day or days) and scan.take(r"(?:pm|afternoon|evening|night)\b"):
+        raise Refusal(_WHICH_HALF, hour=clocks[0].hour, late=clocks[0].hour + 12)
     if not clocks:
         scan.take(",")
         clocks = _clocks(scan)
@@ -140,7 +145,7 @@ def _counted(scan: Scanner, zone: str, now: float) -> Rule | None:
         day = first if repeats else Day(local.date() + timedelta(seconds=seconds))
         at = _once(day, _certain(clock)._replace(bare=False), ZoneInfo(zone), now)
     elif first or (repeats and scan.take(r"(?:at|from|between) \d|on (?:week|mon|tue|wed|thu|fri|sat|sun)")):
-        raise Refusal(later("For such a rule use a cron line, such as `cron */30 9-17 * * Mon-Fri`."))
+        raise Refusal(_USE_CRON)
     else:
         at = (local + timedelta(seconds=seconds)).timestamp() if whole_days else now + seconds
     return Rule(zone, at, seconds if repeats else 0)

@@ -167,13 +167,13 @@ def _belongs_here(job: Job, here: set[int]) -> bool:
 
 
 def _list(db: Connection, actor: Actor, *, everyones: bool) -> str:
-    """In a group, only the jobs of that chat: the others may be private."""
+    """Where others read along, only the jobs of that chat: the others may be private."""
     here = actor.here
     if everyones and actor.person.role != "admin":
         raise Refusal(later("Only an admin can list everyone's jobs."))
     workspace = None if actor.everywhere else here.account.workspace_id
     jobs = schedules.of_workspace(db, workspace, MOST_LISTED) if everyones else schedules.of_person(db, actor.person.id)
-    if here.group:
+    if not actor.private:
         chat = schedules.conversations_in(db, here.account.id, here.chat)
         jobs = [job for job in jobs if _belongs_here(job, chat)]
     return wording.listed(db, jobs, actor)
@@ -189,7 +189,8 @@ def _find(db: Connection, actor: Actor, request: Request) -> tuple[Job, bool]:
     offered = job.offered_to == actor.person.id and request.action in ("show", "take")
     if not (owns or admin or offered):
         raise missing
-    if here.group and not _belongs_here(job, schedules.conversations_in(db, here.account.id, here.chat)):
+    in_public = here.group if request.action == "take" else not actor.private  # taking can move a job here
+    if in_public and not _belongs_here(job, schedules.conversations_in(db, here.account.id, here.chat)):
         raise missing
     if request.action in _OWNER_ONLY and not owns:
         raise Refusal(later("Only its owner can do that. Take it first: {p}schedule take {number}"), number=job.id)

@@ -28,7 +28,7 @@ class Shares:
 
     async def _half(self, key: object, rate: Rate | None) -> None:
         if rate:
-            burst = max(1, rate.calls // 2)
+            burst = max(1, rate.calls // 4)  # with a second's refill, still under the whole rate
             known = self._limiters.get(key)
             self._limiters[key] = limiter = known or AsyncLimiter(burst, 2 * rate.seconds * burst / rate.calls)
             await limiter.acquire()

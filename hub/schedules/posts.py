@@ -166,7 +166,8 @@ class Posts:
                 reason=reason.rstrip("."),
             )
 
-        if len(job.task.to) > 1:  # the others may have it, so the job goes on
+        others = [post for post in runs.posts_of(db, run.id) if post.conversation_id != here.id]
+        if any(post.state == "open" or post.delivery == "sent" for post in others):  # it may yet reach someone
             return self.tell_owner(db, job, words, here.id)
         return self.count_failure(db, job, words, avoiding=here.id)
 

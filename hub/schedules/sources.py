@@ -12,14 +12,12 @@ from agent.web.feeds import Feed, Item, parse_feed
 from agent.web.fetching import fetch, web_url
 from agent.web.guard import WebError
 from agent.web.settings import WebSettings
-from channels.teams import Line
 from commands.rules import DAY, next_after
 from commands.voice import Refusal, Voice
 from hub.schedules.checking import Setting
 from hub.teams import sharing
 from hub.turns.turn import Workshop
 from storage import schedules_runs as runs
-from storage import teams
 from storage.schedules import Job
 
 MOST_ITEMS = 100  # for one run, shared among its feeds
@@ -114,11 +112,7 @@ async def _chat(
     (address, name), most = chat, MOST_LINES // len(job.task.chats)
     try:
         source = await sharing.may_share(shop, setting.requester, address, setting.destinations)
-        async with sharing.asking():
-            if directory := sharing.directory_of(shop, source.account):
-                lines = await directory.history(source.chat, "", since, most)
-            else:
-                lines = [Line(*row) for row in await shop.db.read(teams.lines, source.scope, since, most)]
+        lines = await sharing.read(shop, source, since, most)
     except Refusal as refusal:
         return Reading(failure=voice.say("I could not read {name}.", name=name), reason=refusal.told(voice))
     position, cut = max([since, *(line.sent_at for line in lines)]), f", the latest {most} only" * (len(lines) >= most)

@@ -34,8 +34,9 @@ _ACTIONS = ("remind", "add", *_LOOKING, "edit", "pause", "resume", "run", "previ
 _DESCRIPTION = (
     "Scheduled jobs. remind posts `text` as it is; add has an agent do `text`, which must stand alone. "
     "`when` is in their local time: in 10m, tomorrow 18:30, 2027-03-05 09:00, every 2h, every weekday at 9am, "
-    "cron 0 9 1 * *. Lists are comma-separated. `to`: here (default), channel (not in a thread), me, #name. A digest reads what is new in "
-    "`feeds` (URLs) and `chats` (#name). `tools`: those it may use without approval. `skip`: ISO dates."
+    "cron 0 9 1 * *. Lists are comma-separated. `to`: here (default), channel (not in a thread), me, #name. "
+    "A digest reads what is new in `feeds` (URLs) and `chats` (#name). `tools`: those it may use without approval. "
+    "`skip`: ISO dates."
 )
 _TEXTS = ("when", "text", "to", "feeds", "chats", "tools", "zone", "language", "skip")
 _PARAMETERS = {
@@ -110,7 +111,7 @@ class Schedules(HubToolset, Scheduler):
         given = {name: value for name in OPTIONS if (value := arguments.get(name))}  # models fill in every field
         options = {k: ", ".join(map(str, v)) if isinstance(v, list) else str(v) for k, v in given.items()}
         person = await self.shop.db.read(people.get, turn.requester.person_id)
-        actor = Actor(person, turn.to.conversation, turn.to.voice, f"call:{secrets.token_hex(8)}")
+        actor = Actor(person, turn.to.conversation, turn.to.voice, f"call:{secrets.token_hex(8)}", not turn.group)
         try:
             told = await self.ask(actor, Request(action, int(number), "", options))
         except Refusal as refusal:

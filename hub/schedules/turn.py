@@ -105,6 +105,8 @@ class JobTurn(Turn):
         self.requester, self.destinations, self.can_ask = setting.requester, setting.destinations, False
         self.group = self.requester.audience != "person"
         self.to = Recipient(setting.home, firing.voice.language, claim.opener.id)
+        # No stored thread has this id. Memory would file the steps under the home chat, whose readers may be others.
+        self.thread_id = -claim.turn.thread_id
         self._shared_thread: int | None = None
         if firing.job.shared:
             del self.meter.scopes["user"]
@@ -115,7 +117,7 @@ class JobTurn(Turn):
 
     @property
     def folder(self) -> Path:
-        return self._shop.files.thread(self._shared_thread or self.thread_id)
+        return self._shop.files.thread(self._shared_thread or self._claim.turn.thread_id)
 
     async def read(self, after: int) -> Sequence[Stored]:
         """The conversation's thread cannot grow during this turn, so all of its rows come first."""

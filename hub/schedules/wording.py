@@ -95,7 +95,7 @@ def history(db: Connection, job: Job, actor: Actor, *, owns: bool) -> str:
             if stuck := [post for post in unsent if post.delivery in ("dead", "parked") or post.state == "held"]:
                 parts.append(say("written, not delivered ({name}) {reason}", name=name, reason=stuck[0].error).strip())
                 written_for = inbox.get(db, stuck[-1].inbox_id).person_id
-                if owns and written_for == job.person_id and (place == actor.here.id or not actor.here.group):
+                if owns and written_for == job.person_id and (place == actor.here.id or actor.private):
                     kept = kept or records.outgoing(stuck[-1].body).text
             elif not unsent:
                 parts.append(say("delivered ({name})", name=name))

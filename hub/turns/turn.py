@@ -80,7 +80,7 @@ class Turn:
 
     @property
     def folder(self) -> Path:
-        return self._shop.files.thread(self.thread_id)
+        return self._shop.files.thread(self._claim.turn.thread_id)
 
     async def open(self) -> None:
         opener, shop = self._claim.opener, self._shop
@@ -118,10 +118,10 @@ class Turn:
         return Branch(self._shop, self._conversation, self._claim._replace(turn=turn, unread=[]), self)
 
     async def read(self, after: int) -> Sequence[Stored]:
-        return [Stored(*row) for row in await self._shop.db.read(turns.entries, self.thread_id, after)]
+        return [Stored(*row) for row in await self._shop.db.read(turns.entries, self._claim.turn.thread_id, after)]
 
     async def summarise(self, summary: Entry) -> None:
-        await self._write(lambda db: turns.add_summary(db, self.thread_id, self.id, summary.body))
+        await self._write(lambda db: turns.add_summary(db, self._claim.turn.thread_id, self.id, summary.body))
 
     async def take_messages(self) -> None:
         joining = [] if self._unread else await self._shop.db.read(self._joining)

@@ -302,3 +302,17 @@ async def test_a_job_runs_and_takes_a_follow_up_on_each_database(serve, telegram
     assert model.calls[-1].text("assistant") == DIGEST
     assert "ran, delivered" in await reply(telegram, "1", "/schedule history 1")
     assert "write it" in await reply(telegram, "1", "/schedule")
+
+
+async def test_a_groups_memory_keeps_nothing_of_a_job_that_reported_in_private(
+    hub, telegram, model, clock, monkeypatch
+):
+    monkeypatch.setattr("agent.memory.past.INDEX_SECONDS", 0)
+    await reply(telegram, "1", "/status")
+    model.play(Answer("Your salary is 90k"))
+    await reply(telegram, "9", "/schedule at 9am check my pay --to me", "1", group=True)
+    await clock.reach(hub, "2027-03-01 09:00")
+    await telegram.wait_for("1", "90k")
+    await reply(telegram, "9", "hello", "2", group=True)
+    kept = "SELECT parent_turn_id FROM threads WHERE id IN (SELECT thread_id FROM memory_passages)"
+    assert await until(lambda: hub.rows(kept)) == [{"parent_turn_id": None}]

@@ -116,7 +116,7 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
     ("spellings", "reason"),
     [
         ("3/4 9am|03.04.2027 9am|next Friday 9am", "could mean two dates"),
-        ("at 3|tomorrow at 5|明天三点|at 9|every day at 4", "morning or afternoon"),
+        ("at 3|tomorrow at 5|明天三点|at 9|every day at 4|at 10 tomorrow evening", "morning or afternoon"),
         ("today 9am|2026-01-01 09:00|March 1 9am|in 0m|0001-01-01 09:00", "has passed"),
         ("every 30s|every second|每10秒|every 0m", "once a minute"),
         ("Feb 30 9am|25:00|at 9:75|13am|每月32号九点", "no such date"),
@@ -125,7 +125,7 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
         ("soon|later|3 things|in a while", "cannot tell when"),
         ("9am PST|9am Europe/Atlantis", "do not know the time zone"),
         ("in 999999999d|9999-01-01 09:00|every 99999d", "ten years"),
-        ("every 10m from 9 to 5", "use a cron line"),
+        ("every 10m from 9 to 5|every day at 9 except Sunday|every 2h until Friday|每天9点到18点", "use a cron line"),
         ("every Friday at midnight", "which day"),
     ],
 )
