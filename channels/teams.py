@@ -69,10 +69,11 @@ class Hosted(Protocol):
 class Installable(Protocol):
     """An app that further teams can install."""
 
-    def credentials(self, given: Mapping[str, str]) -> dict[str, object]:
-        """The settings in which another team's account differs from this one."""
+    @staticmethod
+    def credentials(given: Mapping[str, str]) -> dict[str, object]:
+        """The settings in which another team's account differs from the first."""
 
-    async def invitation(self, state: str, back_to: str) -> str:
+    def invitation(self, state: str, back_to: str) -> str:
         """The platform's page where someone agrees to install the app."""
 
     async def install(self, code: str, back_to: str) -> Installed: ...

@@ -33,7 +33,7 @@ async def pair(ctx: Context, text: str) -> str | Reply:
         await ctx.db.write(pairings.deny, request.code)
         return say("{name} was not let in.", name=name)
 
-    wanted = next((role for role in people.RANKS if role.upper() in words), "member")
+    wanted: people.Role = next((role for role in people.RANKS if role.upper() in words), "member")
     granted: list[people.Role] = []
 
     def let_in(db: Connection) -> None:

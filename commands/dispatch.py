@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from commands import admin, asking, choosing, connect, general, goal, limits, mcp, memory, schedules, skills, teams  # noqa: F401 - importing them declares their commands
 from commands.registry import COMMANDS, Context, Invocation, Reply
+from commands.voice import Refusal
 
 
 async def run(ctx: Context, invocation: Invocation) -> Reply | None:
@@ -20,5 +21,8 @@ async def run(ctx: Context, invocation: Invocation) -> Reply | None:
         return Reply(say("Your role may not use {p}{name}.", name=command.name), failed=True)
     if invocation.text and not (command.arguments or command.ignores_text):
         return Reply(say("Nothing was done: send {p}{name} by itself.", name=command.name), failed=True)
-    reply = await command.run(ctx, invocation.text)
+    try:
+        reply = await command.run(ctx, invocation.text)
+    except Refusal as refusal:
+        return Reply(refusal.told(ctx.voice), failed=True)
     return Reply(reply) if isinstance(reply, str) else reply

@@ -27,6 +27,21 @@ class ChannelStatus(NamedTuple):
     reason: str
 
 
+class Added(NamedTuple):
+    name: str
+    admin_code: str  # empty if it has an admin
+
+
+class Workspaces(Protocol):
+    """Further teams. Each method may raise a Refusal."""
+
+    async def add(self, sealed: str) -> Added: ...
+
+    async def invite(self) -> str: ...
+
+    async def remove(self, name: str) -> None: ...
+
+
 class Controls(Protocol):
     """What commands need from the service."""
 
@@ -35,6 +50,9 @@ class Controls(Protocol):
 
     @property
     def toolsets(self) -> Sequence[Toolset]: ...
+
+    @property
+    def workspaces(self) -> Workspaces: ...
 
     def toolset(self, kind: type[T]) -> T: ...
 
@@ -45,6 +63,14 @@ class Controls(Protocol):
 
     def unpair(self, db: Connection, person_id: int) -> None:
         """Also drops their waiting work, unless they are still admitted in another way."""
+
+    def serves_history(self, account: Account) -> bool:
+        """Whether its platform can be asked what was said in a chat."""
+
+    async def keep_history(self, here: Conversation, *, on: bool) -> None: ...
+
+    async def shareable(self, ctx: "Context", name: str) -> tuple[str, str]:
+        """The scope and label of a chat that this admin may share with this one. Else a Refusal."""
 
     async def stop(self, ctx: "Context") -> "Stopped": ...
 

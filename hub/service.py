@@ -13,6 +13,7 @@ from agent.toolset import Resources
 from channels.contract import Inbox, MenuItem
 from channels.errors import BadCredentials, ChannelError
 from channels.messages import Inbound
+from channels.teams import Directory, Hosted
 from commands.registry import COMMANDS
 from commands.voice import LANGUAGES, Voice
 from hub import logs, web
@@ -25,6 +26,8 @@ from hub.hub_toolset import HubToolset
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
 from hub.tasks import Background, back_off
+from hub.teams.host import TeamHost
+from hub.teams.workspaces import Workspaces
 from hub.terminal import OWNER, Terminal
 from hub.toolsets import TOOLSETS
 from hub.turns.intake import Intake
@@ -33,10 +36,11 @@ from hub.turns.turn import Workshop
 from storage import accounts, codes, inbox, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.files import Files
-from storage.secrets import Sealer
+from storage.secrets import Vault
 
 log = structlog.get_logger()
 ADMIN_CODE_SECONDS = 24 * 3600
+FIRST_TEAM_SECONDS = 5
 MENU_DELAY_SECONDS = 0.5  # the backlog goes first
 UNREAD_KEPT_SECONDS = 7 * 86400  # well past the last redelivery of any platform
 
@@ -58,19 +62,22 @@ class Service:
     async def run(self, started: Callable[[], object]) -> None:
         async with AsyncExitStack() as stack:
             await self._open(stack)
+            configured = list(self.links.all)
+            if not self._terminal_only:
+                await self._workspaces.start()
             for toolset in self._agent.toolsets:
                 self._background.spawn(toolset.run())
             if not self._terminal_only:
                 await stack.enter_async_context(
-                    web.serving(web.application(self.links, self.db), self.config.settings.server)
+                    web.serving(web.application(self.links, self.db, self._workspaces), self.config.settings.server)
                 )
                 if self.links.chats and not await self.db.read(people.has_chat_admin):
                     self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
                 await self._queue.resume()
                 self._background.spawn(self._prune())
             self._background.spawn(self._recover())
-            for link in self.links.all:
-                self._background.spawn(link.run(self.db, self._attach))
+            for link in configured:
+                self._run(link)
             started()
             await self._stopping.wait()
             await self._drain()
@@ -100,9 +107,10 @@ class Service:
         resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
         self._agent = Agent(home.root, [kind(resources) for kind in TOOLSETS])
         self._intake = Intake(self.links, files, self._background, resources)
-        self._courier = Courier(self.db, self.links, files, Sealer(home.root))
+        self._courier = Courier(self.db, self.links, files, vault := Vault(self.db, home.root))
         shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background, resources)
         self._queue = Queue(shop, self.config, self._agent)
+        self._workspaces = self._queue.desk.workspaces = Workspaces(self.db, self.config, self.links, vault, self._run)
         for toolset in self._agent.toolsets:
             if isinstance(toolset, HubToolset):
                 toolset.attach(shop, self._queue, self.config)
@@ -120,6 +128,20 @@ class Service:
                 self._courier.draining.set()
                 await self._courier.lanes.settled()
 
+    def _run(self, link: Link) -> asyncio.Task[None]:
+        async def run() -> None:
+            await self._let_the_first_team_go_first(link)
+            await link.run(self.db, self._attach)
+
+        return self._background.spawn(run())
+
+    async def _let_the_first_team_go_first(self, link: Link) -> None:
+        """A platform's first team joins the default workspace, and config.yaml, not a race, says which that is."""
+        first = next(each for each in self.links.all if type(each.channel) is type(link.channel))
+        with suppress(TimeoutError, Unavailable):
+            if first is not link and link.name not in await self.db.read(accounts.workspaces_by_name):
+                await asyncio.wait_for(first.settled.wait(), FIRST_TEAM_SECONDS)
+
     async def _attach(self, link: Link) -> Inbox:
         account = link.account
         if (twin := self.links.by_account.setdefault(account.id, link)) is not link:
@@ -130,6 +152,10 @@ class Service:
                 await self._queue.resume(only_account=account.id)
         await self._courier.resume(account.id)
         self._background.spawn(self._publish_menu(link))
+        if isinstance(link.channel, Hosted):
+            link.channel.attend(host := TeamHost(self._queue.desk, self.config, account))
+            if isinstance(link.channel, Directory):
+                self._background.spawn(host.call_the_roll(link.channel, lambda: link in self.links.all))
         return Admission(self.db, self.config, link, self._agent.understands, self._stored, self._resume)
 
     async def _resume(self) -> None:

@@ -60,6 +60,10 @@ def in_workspace(db: Connection, workspace_id: int) -> list[Account]:
     return [Account(*row) for row in db.execute(select(*COLUMNS).filter_by(workspace_id=workspace_id))]
 
 
+def names_in_team(db: Connection, platform: str, team: str) -> list[str]:
+    return list(db.scalars(select(accounts.c.name).filter_by(platform=platform, team=team)))
+
+
 def default_workspace(db: Connection) -> int | None:
     found: int | None = db.scalar(select(workspaces.c.id).filter_by(name=DEFAULT_WORKSPACE))
     return found

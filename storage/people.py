@@ -125,10 +125,12 @@ def set_standing(db: Connection, account: Account, user_id: str, standing: str) 
     db.execute(update(identities).filter_by(**_key(account, user_id)).values(standing=standing))
 
 
-def mark_gone(db: Connection, person_id: int) -> None:
-    """No allow list admits any of their chat accounts any more."""
+def mark_gone(db: Connection, person_id: int) -> set[int]:
+    """No allow list admits any of their chat accounts any more. Returns who those were before any linking."""
     in_chats = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
-    db.execute(update(identities).where(in_chats).values(standing="gone"))
+    return set(
+        db.scalars(update(identities).where(in_chats).values(standing="gone").returning(identities.c.own_person_id))
+    )
 
 
 def has_chat_admin(db: Connection, workspace_id: int | None = None) -> bool:

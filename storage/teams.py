@@ -73,7 +73,8 @@ def shared_with(db: Connection, destination: str) -> dict[str, str]:
 def conversation_in(db: Connection, account_id: int, chat: str) -> int | None:
     """One of the chat's conversations: its main one, if there is one."""
     query = select(conversations.c.id).filter_by(account_id=account_id, chat=chat).order_by(conversations.c.topic)
-    return db.scalar(query.limit(1))
+    found: int | None = db.scalar(query.limit(1))
+    return found
 
 
 def has_written(db: Connection, person_id: int, account_id: int, chat: str) -> bool:

@@ -43,7 +43,7 @@ def to_inbound(data: Json, routes: Routes) -> Inbound:
         id=data["msgId"],
         chat=data["conversationId"],
         group=group,
-        sender=Sender(staff_id or data["senderId"], message.sender_nick or ""),
+        sender=Sender(staff_id or data["senderId"], message.sender_nick or "", colleague=bool(staff_id)),
         sent_at=int(message.create_at) / 1000,
         text=_text(pieces),
         quote=quote,

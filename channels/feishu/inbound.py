@@ -23,19 +23,20 @@ _MEDIA = {
 _PLACEHOLDER = re.compile(r"@_(?:user_\d+|all)( ?)")
 
 
-def from_event(event: Json, me: str) -> Inbound | None:
+def from_event(event: Json, me: str, tenant: str | None) -> Inbound | None:
     sender, message = event["sender"], event["message"]
     if sender["sender_type"] != "user":
         return None
     body = _Body(message["message_id"], me, {m["key"]: (m["id"]["open_id"], m["name"]) for m in _mentions(message)})
     body.read(message["message_type"], message["content"])
-    return _heard(message, body, sender["sender_id"]["open_id"], group=message["chat_type"] != "p2p")
+    who = Sender(sender["sender_id"]["open_id"], colleague=bool(tenant) and sender.get("tenant_key") == tenant)
+    return _heard(message, body, who, group=message["chat_type"] != "p2p")
 
 
 def from_history(item: Json, me: str, *, group: bool) -> Inbound | None:
     if item["sender"]["sender_type"] != "user" or item.get("deleted"):
         return None
-    return _heard(item, _stored_body(item, me), item["sender"]["id"], group=group)
+    return _heard(item, _stored_body(item, me), Sender(item["sender"]["id"]), group=group)
 
 
 def with_quote(message: Inbound, parent: Json, me: str, app_id: str) -> Inbound:
@@ -65,7 +66,7 @@ def from_press(header: Json, event: Json) -> Inbound | None:
     )
 
 
-def _heard(message: Json, body: "_Body", sender: str, *, group: bool) -> Inbound:
+def _heard(message: Json, body: "_Body", sender: Sender, *, group: bool) -> Inbound:
     topic = message.get("thread_id") or ""
     parent = message.get("parent_id")
     return Inbound(
@@ -73,7 +74,7 @@ def _heard(message: Json, body: "_Body", sender: str, *, group: bool) -> Inbound
         chat=message["chat_id"],
         topic=topic,
         group=group,
-        sender=Sender(sender),
+        sender=sender,
         sent_at=int(message["create_time"]) / 1000,
         text=body.text,
         addressed=not group or any(who == body.me for who, _ in body.mentions.values()),

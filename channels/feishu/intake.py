@@ -61,7 +61,9 @@ class Intake:
         header, event = envelope["header"], envelope["event"]
         if header["event_type"] == "card.action.trigger" and (press := from_press(header, event)):
             await self._inbox.accept(press)  # never sent again, so it waits for nothing
-        elif header["event_type"] == "im.message.receive_v1" and (heard := from_event(event, self._me)):
+        elif header["event_type"] == "im.message.receive_v1" and (
+            heard := from_event(event, self._me, header.get("tenant_key"))
+        ):
             async with self._turn(heard.chat):
                 await self._read_missed(heard.chat)
                 message = await self._settle(heard)

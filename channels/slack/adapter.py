@@ -1,21 +1,26 @@
 """Slack behind the channel contract."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import replace
 
 import aiohttp
+from pydantic import SecretStr
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Rate, Streaming
 from channels.errors import BadCredentials
 from channels.markdown import Block, Document, Prose, Span
 from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
-from channels.slack import connection, files, render
+from channels.slack import connection, files, install, render
 from channels.slack.api import Api, Bot
 from channels.slack.directory import Directory
-from channels.slack.inbound import Reader, is_response_url
+from channels.slack.inbound import ASIDE, Reader, is_response_url
 from channels.slack.outbound import Writer
 from channels.slack.setup import SCOPES, STEPS, SlackSettings
-from channels.teams import Line, Room, Standing
+from channels.slack.teamwork import News, show_status
+from channels.teams import Host, Installed, Line, Room, Standing
+
+AGENT_SCOPE = "assistant:write"  # an app gets it by being declared an agent
+STATUS_SECONDS = 1800  # the status lapses after an hour
 
 
 class Slack(Channel[SlackSettings]):
@@ -46,16 +51,31 @@ class Slack(Channel[SlackSettings]):
         bot = Bot(me["team_id"], me["user_id"], me["bot_id"])
         self._reader, self._writer = Reader(bot), Writer(self._api, bot)
         self._directory = Directory(self._api, self._reader)
+        self._news = News(self._api, self._directory)
+        if AGENT_SCOPE in me.headers.get("X-OAuth-Scopes", ""):
+            self.capabilities = replace(self.capabilities, typing_seconds=STATUS_SECONDS)
         return Identity(f"{bot.team}:{bot.user}", me["user"], bot.team)
 
+    def attend(self, host: Host) -> None:
+        self._news.host = host
+
     async def listen(self, inbox: Inbox) -> None:
-        await connection.listen(self._api, self._reader, inbox)
+        await connection.listen(self._api, self._reader, inbox, self._news)
 
     def measure(self, document: Document) -> int:
         return render.size(document)
 
     async def send(self, to: Address, part: Part) -> str:
-        return await self._writer.send(to, part)
+        sent = await self._writer.send(to, part)
+        if part.ending and self.capabilities.typing_seconds and not to.route.startswith(ASIDE):
+            await show_status(self._api, to, "active")
+        return sent
+
+    def aside(self, route: str) -> str:
+        return ASIDE + route
+
+    async def typing(self, to: Address) -> None:
+        await show_status(self._api, to, "processing")
 
     async def send_file(self, to: Address, upload: Upload) -> str:
         if upload.size:
@@ -74,6 +94,8 @@ class Slack(Channel[SlackSettings]):
         return Streaming.NONE if is_response_url(to.route) else Streaming.MESSAGE
 
     async def preview(self, to: Address, preview: Preview) -> str:
+        if self.capabilities.typing_seconds and not preview.handle:
+            await self.typing(to)
         return await self._writer.preview(to, preview)
 
     async def look_up(self, sender: Sender) -> Sender:
@@ -97,6 +119,16 @@ class Slack(Channel[SlackSettings]):
 
     async def history(self, chat: str, topic: str, since: float, most: int) -> list[Line]:
         return await self._directory.history(chat, topic, since, most)
+
+    @staticmethod
+    def credentials(given: Mapping[str, str]) -> dict[str, object]:
+        return {key: SecretStr(token) for key in ("bot_token", "app_token") if (token := given.get(key, "").strip())}
+
+    def invitation(self, state: str, back_to: str) -> str:
+        return install.invitation(self._api, state, back_to)
+
+    async def install(self, code: str, back_to: str) -> Installed:
+        return await install.install(self._api, code, back_to)
 
     async def diagnose(self) -> list[Advice]:
         granted = (await self._api.get("auth.test")).headers.get("X-OAuth-Scopes")

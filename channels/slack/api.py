@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -23,14 +23,8 @@ PAGE_SIZE = 200
 sdk_log = logging.getLogger("slack_sdk")
 sdk_log.setLevel(logging.ERROR)
 
-_BAD_TOKEN = {
-    "account_inactive",
-    "invalid_auth",
-    "not_allowed_token_type",
-    "not_authed",
-    "token_expired",
-    "token_revoked",
-}
+_BAD_TOKEN = {"invalid_auth", "not_allowed_token_type", "not_authed", "token_expired"}
+_REVOKED = {"account_inactive", "token_revoked"}
 _BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
 _PASSING = {"rate_limited", "ratelimited", "request_timeout", "service_unavailable", "team_added_to_org"}
 _SHUT_OUT = {"channel_not_found", "is_archived", "not_in_channel"}
@@ -53,6 +47,10 @@ class ShutOut(Refused, Unreachable):
     """The bot cannot write to this chat."""
 
 
+class Revoked(BadCredentials):
+    """The token will never work again."""
+
+
 class TooMany(Rejected):
     """A list goes on past the pages that were read."""
 
@@ -60,14 +58,19 @@ class TooMany(Rejected):
 class Api:
     def __init__(self, settings: SlackSettings, http: aiohttp.ClientSession) -> None:
         self.settings, self.http = settings, http
-        self.client = AsyncWebClient(
-            token=settings.bot_token.get_secret_value(),
-            base_url=f"{settings.api_base}/api/",
-            session=http,
+        self.client = self.client_with(settings.bot_token.get_secret_value())
+        self.on_revoked: Callable[[Revoked], object] = lambda _: None
+
+    def client_with(self, token: str | None) -> AsyncWebClient:
+        client = AsyncWebClient(
+            token=token,
+            base_url=f"{self.settings.api_base}/api/",
+            session=self.http,
             logger=sdk_log,
             retry_handlers=[],  # the default repeats a call after a cut, which posts twice
         )
-        self.client.proxy = None  # the SDK reads proxy variables, but the session decides
+        client.proxy = None  # the SDK reads proxy variables, but the session decides
+        return client
 
     async def get(self, method: str, **args: Any) -> AsyncSlackResponse:
         """For the methods that take no JSON."""
@@ -106,7 +109,9 @@ class Api:
                 async with asyncio.timeout(CALL_SECONDS):
                     return await self.client.api_call(method, **request)
         except SlackApiError as error:
-            raise _classify(method, error.response) from None
+            if isinstance(failure := _classify(method, error.response), Revoked):
+                self.on_revoked(failure)
+            raise failure from None
 
 
 def check(response: aiohttp.ClientResponse, what: str) -> None:
@@ -130,6 +135,8 @@ def _classify(method: str, response: AsyncSlackResponse | aiohttp.ClientResponse
         status, code = response.status_code, response.data.get("error") if isinstance(response.data, dict) else None
     if not code or status == 429 or status >= 500:
         return _http_error(method, status, response.headers.get("Retry-After", ""))
+    if code in _REVOKED:
+        return Revoked(f"the app was uninstalled, or its bot_token revoked ({code}): install it again")
     if code in _BAD_TOKEN:
         return BadCredentials(f"Slack refused bot_token ({code}): it must be the Bot User OAuth Token (xoxb-…)")
     refusal = (ShutOut if code in _SHUT_OUT else Refused)(method, code)

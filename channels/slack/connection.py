@@ -1,4 +1,4 @@
-"""One Socket Mode connection, on which nothing is acknowledged before it is stored."""
+"""One team's share of a Socket Mode connection, on which nothing is acknowledged before it is stored."""
 
 import asyncio
 import logging
@@ -10,24 +10,23 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.request.async_request import AsyncBoltRequest
 
 from channels.contract import Inbox
-from channels.errors import ChannelError, RetryLater
+from channels.errors import ChannelError
 from channels.messages import Inbound
-from channels.slack.api import CALL_SECONDS, Api, Json, sdk_log
+from channels.slack.api import Api, Json, sdk_log
 from channels.slack.catch_up import CatchUp
 from channels.slack.inbound import Reader
 from channels.slack.render import NO_UNFURLING
+from channels.slack.socket import CLOSE_SECONDS, Frame, frames_for
+from channels.slack.teamwork import News
 from channels.transport import network
 
 log = logging.getLogger(__name__)
 
-PING_SECONDS = 20.0  # of silence before a ping; the pong is due in half as long again
-CLOSE_SECONDS = 1.0
 
-
-async def listen(api: Api, reader: Reader, inbox: Inbox) -> None:
+async def listen(api: Api, reader: Reader, inbox: Inbox, news: News) -> None:
     try:
         async with asyncio.TaskGroup() as tasks:
-            await Connection(api, reader, inbox, tasks).hold()
+            await Connection(api, reader, inbox, news, tasks).hold()
     except* Moved:
         pass
     except* ChannelError as errors:
@@ -44,10 +43,8 @@ async def _authorize(team_id: str | None) -> AuthorizeResult:
 
 
 class Connection:
-    # Not the SDK's socket client: it reconnects for ever, hides a dead link and opens a session of its own.
-
-    def __init__(self, api: Api, reader: Reader, inbox: Inbox, tasks: asyncio.TaskGroup) -> None:
-        self._api, self._reader, self._inbox, self._tasks = api, reader, inbox, tasks
+    def __init__(self, api: Api, reader: Reader, inbox: Inbox, news: News, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._reader, self._inbox, self._news, self._tasks = api, reader, inbox, news, tasks
         self._catch_up = CatchUp(api, reader, inbox, tasks)
         self._answering: set[asyncio.Task[None]] = set()
         self._app = AsyncApp(
@@ -63,47 +60,32 @@ class Connection:
 
     async def hold(self) -> None:
         await self._catch_up.prepare()
-        url = await self._api.socket_url()
-        closing = aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)
-        with network("Slack"):
-            async with asyncio.timeout(CALL_SECONDS):
-                socket = await self._api.http.ws_connect(url, heartbeat=PING_SECONDS, timeout=closing)
-        async with socket:
-            async for frame in socket:
-                if frame.type is aiohttp.WSMsgType.TEXT:
-                    await self._on_frame(socket, frame)
-        deaf = isinstance(socket.exception(), TimeoutError)
-        raise RetryLater("Slack stopped answering pings" if deaf else "the connection to Slack was cut")
+        with frames_for(self._api, self._reader.bot.team) as frames:
+            self._api.on_revoked = frames.put_nowait
+            while not isinstance(frame := await frames.get(), Exception):
+                await self._on_frame(frame)
+        raise frame
 
-    async def _on_frame(self, socket: aiohttp.ClientWebSocketResponse, frame: aiohttp.WSMessage) -> None:
-        try:
-            content = frame.json()
-        except ValueError:
-            content = None
-        match content:
-            case {"envelope_id": _}:
-                task = self._tasks.create_task(self._answer(socket, content))
-                self._answering.add(task)
-                task.add_done_callback(self._answering.discard)
-            case {"type": "hello"}:
-                if content.get("num_connections", 1) > 1:
-                    log.warning("This Slack app has another open socket, which takes a share of its messages")
-                self._inbox.connected()
-                self._tasks.create_task(self._catch_up.run())
-            case {"type": "disconnect", "reason": "link_disabled" | "too_many_websockets" as reason}:
-                raise RetryLater(f"Slack closed the socket: {reason}")
-            case {"type": "disconnect"}:
-                if self._answering:  # commands and presses are never sent again
-                    await asyncio.wait(self._answering, timeout=CLOSE_SECONDS)
-                raise Moved
-            case _:
-                log.warning("Skipped a Slack frame that could not be parsed")
+    async def _on_frame(self, frame: Frame) -> None:
+        if "envelope_id" in frame.content:
+            task = self._tasks.create_task(self._answer(*frame))
+            self._answering.add(task)
+            task.add_done_callback(self._answering.discard)
+        elif frame.content["type"] == "hello":
+            self._inbox.connected()
+            self._tasks.create_task(self._catch_up.run())
+        else:
+            if self._answering:  # commands and presses are never sent again
+                await asyncio.wait(self._answering, timeout=CLOSE_SECONDS)
+            raise Moved
 
     async def _answer(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json) -> None:
         """Nothing here yields before `make_way` or `accept`, so envelopes are stored as they arrived."""
         request = self._request(envelope)
         if request and (await self._app.async_dispatch(request)).status == 500:
             return  # not stored, so Slack must send it again
+        if not request:
+            await self._news.hear(envelope, self._tasks)
         with network("Slack"):
             await socket.send_json({"envelope_id": envelope["envelope_id"]})
 

@@ -29,7 +29,7 @@ class Directory:
         limited = user.get("is_restricted") or user.get("is_ultra_restricted") or user.get("is_stranger")
         standing: Standing = "gone" if user.get("deleted") else "member" if ours and not limited else "outsider"
         self._standings[user["id"]] = standing
-        self._reader.names[user["id"]] = Profile.model_validate(user.get("profile", {})).shown or user.get("name", "")
+        self._reader.names[user["id"]] = Profile.model_validate(user.get("profile") or {}).shown or user.get("name", "")
         return standing
 
     async def standings(self, users: Collection[str]) -> dict[str, Standing]:
@@ -94,4 +94,4 @@ class Directory:
 
 
 def _room(chat: Json) -> Room:
-    return Room(chat["id"], chat.get("name", chat["id"]), public=not chat.get("is_private", True))
+    return Room(chat["id"], chat.get("name") or chat["id"], public=not chat.get("is_private", True))

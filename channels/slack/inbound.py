@@ -16,6 +16,8 @@ from channels.teams import Line
 log = logging.getLogger(__name__)
 Ts = Annotated[str, StringConstraints(pattern=r"^\d+\.\d+$")]
 
+ASIDE = "aside:"  # starts the route of a reply that only its addressee may see
+
 _SPOKEN = {None, "bot_message", "file_share", "me_message", "thread_broadcast"}  # other subtypes are housekeeping
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
@@ -114,6 +116,13 @@ class Press(BaseModel):
     message: Post | None = None  # absent if only the presser can see it
 
 
+class Stop(BaseModel):
+    channel: str
+    thread_ts: Ts
+    user: str
+    event_ts: Ts
+
+
 def parsed(page: list[Json]) -> Iterator[Post]:
     for raw in page:
         try:
@@ -144,6 +153,8 @@ class Reader:
                 return None  # the same edit comes as message_changed
             case {"type": "events_api", "payload": {"event": {"type": "message" | "app_mention"} as event}}:
                 return self._event(event)
+            case {"type": "events_api", "payload": {"event": {"type": "agent_session_stopped"} as event}}:
+                return self._stop(Stop.model_validate(event))
             case {"type": "slash_commands", "payload": payload}:
                 return self._command(Command.model_validate(payload))
             case {"type": "interactive", "payload": {"type": "block_actions"} as payload}:
@@ -204,6 +215,17 @@ class Reader:
             sent_at=time.time(),
             text="/" + (self._readable(command.text).lstrip("/!") or "help"),
             route=command.response_url,
+        )
+
+    def _stop(self, stop: Stop) -> Inbound:
+        return Inbound(
+            id=f"{stop.user}@{stop.event_ts}",
+            chat=stop.channel,
+            topic=stop.thread_ts,
+            group=is_group(stop.channel),
+            sender=Sender(stop.user),
+            sent_at=float(stop.event_ts),
+            text="/stop",
         )
 
     def _press(self, press: Press) -> Inbound:

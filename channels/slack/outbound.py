@@ -14,7 +14,7 @@ from channels.errors import BadMarkup, PreviewGone, Rejected
 from channels.messages import Address, Part, Preview
 from channels.slack import render
 from channels.slack.api import Api, Bot, Json, Refused, ShutOut
-from channels.slack.inbound import is_response_url
+from channels.slack.inbound import ASIDE, is_response_url
 
 STREAM = "stream:"
 STREAM_SECONDS = 270  # Slack closes a stream after about five minutes, with a warning to the reader
@@ -37,15 +37,26 @@ class Writer:
                 return await self._overwrite(to, part.replaces, part.key, content)
         if part.plain and not part.buttons:
             content = render.bare(part.document)
+        if not to.route.startswith(ASIDE):
+            try:
+                return await self._post(to.chat, to.topic, part.key, content)
+            except ShutOut:
+                if not is_response_url(to.route):
+                    raise
+        return await self._whisper(to, part.key, content)
+
+    async def _whisper(self, to: Address, key: str, content: Json) -> str:
         try:
-            return await self._post(to.chat, to.topic, part.key, content)
-        except ShutOut:
-            if not is_response_url(to.route):
-                raise
-        try:
-            await self._api.respond(to.route, content | {"response_type": "ephemeral", "replace_original": False})
-        except Rejected:  # the address lasts for five replies and half an hour
-            return await self._post(to.user, "", part.key, content)
+            if is_response_url(route := to.route.removeprefix(ASIDE)):
+                await self._api.respond(route, content | {"response_type": "ephemeral", "replace_original": False})
+            else:
+                # Slack shows nothing under a post that has no replies yet.
+                thread = to.topic if to.topic not in ("", to.reply_to) else None
+                await self._api.post("chat.postEphemeral", channel=to.chat, user=to.user, thread_ts=thread, **content)
+        except BadMarkup:
+            raise
+        except Rejected:  # they have left the channel, or the address is past its five replies or its half hour
+            return await self._post(to.user, "", key, content)
         return ""
 
     async def preview(self, to: Address, preview: Preview) -> str:

@@ -9,6 +9,8 @@ class SlackSettings(ChannelSettings):
     bot_token: SecretStr
     app_token: SecretStr
     api_base: Url = "https://slack.com"
+    client_id: str = ""  # these two let other workspaces install the app
+    client_secret: SecretStr | None = None
 
 
 SCOPES = {
@@ -23,6 +25,7 @@ SCOPES = {
     "groups:read": "catch up on private channels",
     "im:history": "read direct messages",
     "im:read": "catch up on direct messages",
+    "im:write": "start direct messages",
     "mpim:history": "read group messages",
     "mpim:read": "catch up on group messages",
     "users:read": "know people's names and languages",
@@ -38,6 +41,7 @@ features:
     display_name: hubbub
     always_online: true
   app_home:
+    home_tab_enabled: true
     messages_tab_enabled: true
     messages_tab_read_only_enabled: false
   slash_commands:
@@ -55,11 +59,15 @@ settings:
     is_enabled: true
   event_subscriptions:
     bot_events:
+      - app_home_opened
       - app_mention
+      - app_uninstalled
       - message.channels
       - message.groups
       - message.im
       - message.mpim
+      - tokens_revoked
+      - user_change
 """
 
 STEPS = f"""\

@@ -43,7 +43,7 @@ class Receiver:
             id=str(body["msgid"]),
             chat=str(body["chatid"]) if group else user,
             group=group,
-            sender=Sender(user),
+            sender=Sender(user, colleague="corpid" not in body["from"]),  # only another company is named
             sent_at=float(body.get("create_time") or time.time()),
         )
         if kind == "event":  # its req_id cannot carry a reply, so it has no route

@@ -84,6 +84,20 @@ def unpair(number: Words = None) -> None:
 
 
 @app.command()
+def role(words: Words = None) -> None:
+    """List people, or set someone's role: NUMBER admin, member or guest."""
+    _command("role", words)
+
+
+@app.command()
+def workspace(words: Words = None) -> None:
+    """List further Slack workspaces, or change them: add, invite, or remove NAME."""
+    from hub.cli.workspace import sealed_tokens
+
+    _command("workspace", ["add", sealed_tokens(Home())] if words and words[0] == "add" else words)
+
+
+@app.command()
 def trace(reference: str) -> None:
     """Show what happened to the message with this reference."""
     _command("trace", [reference])

@@ -8,11 +8,12 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from agent.contract import Requester
-from channels.errors import ChannelError, Rejected
-from channels.teams import Directory
+from channels.errors import ChannelError, Rejected, RetryLater
+from channels.teams import Directory, Line
 from commands.voice import Refusal, later
 from hub import logs
 from hub.links import NETWORK_FAILURES, Link
@@ -74,6 +75,7 @@ async def may_write(shop: "Workshop", person_id: int, destination: Conversation)
     users = {known.user_id for known in identities if known.realm == account.realm}
     if not (users and destination.group):
         return destination.user_id in users
+    await _started(shop, account.workspace_id)
     if directory := directory_of(shop, account):
         with suppress(ChannelError, *NETWORK_FAILURES):
             try:
@@ -91,10 +93,10 @@ async def may_share(
         source = await resolve(shop, requester, source_name_or_id)
         others = [each for each in destinations if teams.scope_of(each) != source.scope]
         unshared = [e for e in others if source.scope not in await shop.db.read(teams.shared_with, teams.scope_of(e))]
-        if (unshared or not destinations) and not await may_read(shop, requester.person_id, source):
+        if (unshared or not destinations) and not await _may_read(shop, requester.person_id, source):
             raise Refusal(_UNKNOWN, name=source_name_or_id[:80])
         for destination in others:
-            await keep_private(shop, source, destination)
+            await _keep_private(shop, source, destination)
         for destination in unshared:
             if not await _all_may_read(shop, source, destination):
                 message = later(
@@ -108,14 +110,38 @@ async def may_share(
     return source
 
 
-async def keep_private(shop: "Workshop", source: Source, destination: Conversation) -> None:
+async def read(shop: "Workshop", source: Source, since: float, most: int) -> list[Line]:
+    """The newest lines of what `may_share` returned, oldest first."""
+    if directory := directory_of(shop, source.account):
+        async with asking():
+            return await directory.history(source.chat, "", since, most)
+    return [Line(*row) for row in await shop.db.read(teams.lines, source.scope, since, most)]
+
+
+async def shareable(shop: "Workshop", admin: Requester, name_or_id: str, destination: Conversation) -> Source:
+    """A source that this admin may share with that chat: a group that they may read themselves."""
+    async with asking():
+        source = await resolve(shop, admin, name_or_id)
+        if not (source.group and await _may_read(shop, admin.person_id, source)):
+            raise Refusal(_UNKNOWN, name=name_or_id[:80])
+        await _keep_private(shop, source, destination)
+    return source
+
+
+async def _keep_private(shop: "Workshop", source: Source, destination: Conversation) -> None:
     """Refuse what not even an admin can allow."""
-    directory = destination.group and not source.public and directory_of(shop, destination.account)
-    if directory and (not (room := await directory.room(destination.chat)) or room.public):
+    account = destination.account
+    if source.public or not destination.group:
+        return
+    if not any(link.name == account.name and has_directory(type(link.channel)) for link in shop.links.all):
+        return  # nothing tells whether it is public, so that is for an admin to judge
+    if not (directory := directory_of(shop, account)):
+        raise RetryLater(f"{account.name} is not connected")
+    if not (room := await directory.room(destination.chat)) or room.public:
         raise Refusal(later("{name} is private, so it is never shared with a public channel."), name=source.name)
 
 
-async def may_read(shop: "Workshop", person_id: int, source: Source) -> bool:
+async def _may_read(shop: "Workshop", person_id: int, source: Source) -> bool:
     identities = await shop.db.read(people.identities_of, person_id)
     users = {known.user_id for known in identities if known.realm == source.account.realm}
     if directory := source.group and directory_of(shop, source.account):
@@ -133,7 +159,7 @@ async def _all_may_read(shop: "Workshop", source: Source, destination: Conversat
         return False
     if not destination.group:
         known = await shop.db.read(people.find, destination.account, destination.user_id)
-        return known is not None and await may_read(shop, known.person.id, source)
+        return known is not None and await _may_read(shop, known.person.id, source)
     here, there = directory_of(shop, source.account), directory_of(shop, destination.account)
     if not (source.group and here and there and source.account.realm == destination.account.realm):
         return False
@@ -162,7 +188,12 @@ async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> So
 
 def directory_of(shop: "Workshop", account: Account) -> Directory | None:
     link = shop.links.by_account.get(account.id)
-    return link.channel if link and isinstance(link.channel, Directory) else None
+    return cast(Directory, link.channel) if link and has_directory(type(link.channel)) else None
+
+
+@cache
+def has_directory(adapter: type) -> bool:
+    return issubclass(adapter, Directory)
 
 
 @asynccontextmanager
@@ -179,13 +210,19 @@ def _is_here(name: str) -> bool:
     return name.strip().lower() in ("", "here", "这里")
 
 
-async def _links(shop: "Workshop", requester: Requester) -> list[Link]:
-    """The workspace's channels, the requester's own first. Just after a start, some are still saying who they are."""
+async def _started(shop: "Workshop", workspace_id: int) -> None:
+    """Just after a start, some channels are still saying who they are."""
     known = await shop.db.read(accounts.workspaces_by_name)
     with suppress(TimeoutError):
         async with asyncio.timeout(STARTING_SECONDS):
-            for link in [link for link in shop.links.all if known.get(link.name) == requester.workspace_id]:
-                await link.settled.wait()
+            for link in list(shop.links.all):
+                if link.state == "starting" and known.get(link.name) == workspace_id:
+                    await link.settled.wait()
+
+
+async def _links(shop: "Workshop", requester: Requester) -> list[Link]:
+    """The workspace's channels, the requester's own first."""
+    await _started(shop, requester.workspace_id)
     ours = [link for link in shop.links.by_account.values() if link.account.workspace_id == requester.workspace_id]
     return sorted(ours, key=lambda link: link.account.id != requester.account_id)
 

@@ -6,18 +6,21 @@ from dataclasses import replace
 import structlog
 from sqlalchemy import Connection
 
+from agent.contract import Requester
 from agent.toolset import Toolset
 from channels.messages import Inbound
 from channels.teams import Whispering
 from commands import dispatch
-from commands.registry import ChannelStatus, Context, Reply, Stopped, T, recognise
+from commands.registry import ChannelStatus, Context, Reply, Stopped, T, Workspaces, recognise
 from commands.voice import Voice, language_of
 from hub import access, records
 from hub.config.live import Config
 from hub.records import Recipient
+from hub.teams import sharing
+from hub.teams.toolset import ChatHistory
 from hub.turns.goals import PAUSED
 from hub.turns.turn import NOTICES, Workshop
-from storage import accounts, asks, codes, conversations, goals, inbox, pairings, people, turns
+from storage import accounts, asks, codes, conversations, goals, inbox, pairings, people, teams, turns
 from storage.conversations import Conversation
 from storage.database import Unavailable
 from storage.inbox import Message
@@ -29,6 +32,8 @@ MOST_REQUESTS_ANNOUNCED = 10  # past this, strangers could fill an admin's chat
 
 class Desk:
     """Also the commands' `Controls`."""
+
+    workspaces: Workspaces  # set by the service
 
     def __init__(
         self, shop: Workshop, config: Config, toolsets: Sequence[Toolset], interrupt: Callable[[int], None]
@@ -158,6 +163,17 @@ class Desk:
 
     def unpair(self, db: Connection, person_id: int) -> None:
         access.unpair(db, self._config, person_id)
+
+    def serves_history(self, account: accounts.Account) -> bool:
+        return sharing.directory_of(self._shop, account) is not None
+
+    async def keep_history(self, here: Conversation, *, on: bool) -> None:
+        await self._db.write(teams.set_history, teams.scope_of(here), on=on)
+        await self.toolset(ChatHistory).refresh()
+
+    async def shareable(self, ctx: Context, name: str) -> tuple[str, str]:
+        source = await sharing.shareable(self._shop, Requester.of(ctx.conversation, ctx.person), name, ctx.conversation)
+        return source.scope, source.name
 
     async def tell(
         self,

@@ -2,7 +2,6 @@
 
 import pytest
 
-from channels.slack import connection
 from tests.harness import until
 from tests.simulators.model import Answer
 from tests.simulators.slack import Slack
@@ -42,7 +41,7 @@ async def test_d1_one_post_reported_three_ways_gets_one_answer(serve, slack, mod
 
 
 async def test_r3_a_deaf_socket_is_replaced_by_exactly_one(serve, slack, monkeypatch):
-    monkeypatch.setattr(connection, "PING_SECONDS", 0.4)
+    monkeypatch.setattr("channels.slack.socket.PING_SECONDS", 0.4)
     monkeypatch.setattr("hub.links.back_off", lambda failures: 0.05)
     slack.retry_delays = ()
     hub = await serve(slack)

@@ -168,7 +168,7 @@ async def test_a_routine_disconnect_returns_and_a_cut_raises(bench, slack):
 
 async def test_r3_a_quiet_socket_is_kept_and_a_deaf_one_is_given_up(bench, slack, monkeypatch):
     assert connection.PING_SECONDS * 1.5 + connection.CLOSE_SECONDS < 45
-    monkeypatch.setattr(connection, "PING_SECONDS", 0.4)
+    monkeypatch.setattr("channels.slack.socket.PING_SECONDS", 0.4)
     await bench.disconnect()
     await bench.connect()
     assert not (await asyncio.wait([bench.listening], timeout=1))[0]

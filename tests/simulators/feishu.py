@@ -164,6 +164,7 @@ class Feishu(Platform):
 
     def __init__(self) -> None:
         super().__init__()
+        self.tenants: dict[str, str] = {}  # of users from other organisations
         self.acked: dict[str, float] = {}  # event id -> perf_counter of its first timely ack
         self.deliveries: Counter[str] = Counter()
         self.lost: list[str] = []  # events whose retries ran out
@@ -249,7 +250,8 @@ class Feishu(Platform):
             ids = {"open_id": BOT, "union_id": "on_bot", "user_id": ""}
             message.mentions = body["mentions"] = [{"key": "@_user_1", "id": ids, "name": "Bot", "tenant_key": TENANT}]
         sender = {"open_id": f"ou_{user}", "union_id": f"on_{user}", "user_id": None}
-        event = {"sender": {"sender_id": sender, "sender_type": "user", "tenant_key": TENANT}, "message": body}
+        event = {"sender": {"sender_id": sender, "sender_type": "user"}, "message": body}
+        event["sender"]["tenant_key"] = self.tenants.get(user, TENANT)
         event_id = self._event("im.message.receive_v1", event)
         if not group or mention or self.hears_whole_group:
             await self._offer(event_id)

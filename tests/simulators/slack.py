@@ -23,7 +23,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiohttp import WSMsgType, web
+from aiohttp import BasicAuth, WSMsgType, web
 
 from tests.simulators.base import Bubble, Platform
 
@@ -31,6 +31,7 @@ Json = dict[str, Any]
 
 TEAM, APP, BOT, BOT_USER = "T0SIM00001", "A0SIM00001", "B0SIM00001", "U0SIMBOT01"
 BOT_TOKEN, APP_TOKEN = "xoxb-simulated", "xapp-simulated"
+CLIENT_ID, CLIENT_SECRET = "1.2", "simulated-client-secret"
 ACK_SECONDS = 3.0
 MARKDOWN_LIMIT = 12_000
 PER_MINUTE = {"chat.startStream": 20, "chat.stopStream": 20, "chat.appendStream": 100, "reactions.remove": 20}
@@ -161,8 +162,12 @@ class Slack(Platform):
         team: str = TEAM,
         bot_token: str = BOT_TOKEN,
         app_token: str = APP_TOKEN,
+        same_app_as: Slack | None = None,
     ) -> None:
-        """A second workspace needs its own `name`, which is its key in config.yaml, and its own `team`."""
+        """A second workspace needs its own `name`, which is its key in config.yaml, and its own `team`.
+
+        With `same_app_as` it has installed that one's app, and shares its server and its sockets.
+        """
         super().__init__()
         self.name, self.team, self.bot_token, self.app_token = name, team, bot_token, app_token
         self.deaf = False  # sockets stay open, but answer no pings and carry no envelopes
@@ -193,6 +198,14 @@ class Slack(Platform):
         self._buckets: dict[str, tuple[float, float]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._micros = 0
+        self.revoked = False
+        self.homes: dict[str, str] = {}  # by user: the text of their App Home tab
+        self.whispers: list[tuple[str, str]] = []  # who alone was shown what
+        self._host, self._installed, self._grants = same_app_as, {bot_token: self}, {}
+        if same_app_as:
+            same_app_as._installed[bot_token] = self
+            self._sockets, self._envelopes = same_app_as._sockets, same_app_as._envelopes
+            self._grants = same_app_as._grants
 
     # The scenario's side
 
@@ -217,6 +230,7 @@ class Slack(Platform):
 
     def settings(self) -> Json:
         block = {"enabled": True, "bot_token": self.bot_token, "app_token": self.app_token, "api_base": self.base}
+        block |= {"api_base": self._host.base} if self._host else {}
         return block if self.name == "slack" else block | {"platform": "slack"}
 
     @property
@@ -271,6 +285,27 @@ class Slack(Platform):
         channel.name, channel.private = name, private
         channel.members = {BOT_USER, *(f"U{user}" for user in members)}
         self._users |= channel.members
+
+    async def announce(self, event: Json) -> str:
+        """An event that belongs to no message, such as user_change."""
+        payload = {"type": "event_callback", "team_id": self.team, "api_app_id": APP, "event_id": uuid.uuid4().hex}
+        self._spawn(self._deliver(payload | {"event": event | {"event_ts": self._ts()}}))
+        await asyncio.sleep(0)
+        return payload["event_id"]
+
+    async def change_user(self, user: str, **fields: object) -> str:
+        self.people[user] |= fields
+        return await self.announce({"type": "user_change", "user": self._user(f"U{user}")})
+
+    async def open_home(self, user: str) -> str:
+        chat = self._open(user, user, False).id
+        return await self.announce({"type": "app_home_opened", "tab": "home", "user": f"U{user}", "channel": chat})
+
+    def agree_to_install(self, user: str) -> str:
+        """The code with which Slack sends that person back to the app."""
+        self._users.add(f"U{user}")
+        self._grants[code := uuid.uuid4().hex] = (self, f"U{user}")
+        return code
 
     async def preview_link(self, event_id: str) -> str:
         """Slack reports an earlier post again, because its link preview has loaded."""
@@ -630,6 +665,10 @@ class Slack(Platform):
 
     async def _api(self, request: web.Request) -> web.Response:
         method = request.match_info["method"]
+        if (team := self._installed.get(request.headers.get("Authorization", "")[7:], self)) is not self:
+            return await team._api(request)
+        if method == "oauth.v2.access":
+            return web.json_response(self._grant(request.headers["Authorization"], await request.post(), request.query))
         self.calls[method] += 1
         try:
             form = await request.post()
@@ -637,6 +676,8 @@ class Slack(Platform):
             args: Json = {**request.query, **(body or {})}
             token = request.headers.get("Authorization", "").removeprefix("Bearer ") or form.get("token")
             need(token, "not_authed")
+            if self.revoked and token == self.bot_token:
+                return web.json_response({"ok": False, "error": "account_inactive"})
             need(token in (self.bot_token, self.app_token), "invalid_auth")
             need((token == self.app_token) == (method == "apps.connections.open"), "not_allowed_token_type")
             failure = self.fail[method].pop(0) if self.fail[method] else None
@@ -660,6 +701,15 @@ class Slack(Platform):
         scopes = {} if self.scopes is None else {"X-OAuth-Scopes": ",".join(self.scopes)}
         return web.json_response(result, headers=scopes)
 
+    def _grant(self, authorization: str, form: Any, query: Any) -> Json:
+        if authorization != BasicAuth(CLIENT_ID, CLIENT_SECRET).encode():
+            return {"ok": False, "error": "bad_client_secret"}
+        if not (grant := self._grants.pop({**query, **form}.get("code"), None)):
+            return {"ok": False, "error": "invalid_code"}
+        team, user = grant
+        who = {"team": {"id": team.team}, "authed_user": {"id": user}, "bot_user_id": BOT_USER}
+        return {"ok": True, "app_id": APP, "access_token": team.bot_token, "token_type": "bot"} | who
+
     def _call(self, method: str, args: Json) -> Json:
         match method:
             case "auth.test":
@@ -675,8 +725,16 @@ class Slack(Platform):
                 return self._receipt(channel, self._post(channel, self._content(args), args.get("thread_ts")))
             case "chat.postEphemeral":
                 need(args.get("user") in self._users, "user_not_in_channel")
-                self._paint(self._channel(args.get("channel")), Message(self._content(args)))
+                self._paint(self._channel(args.get("channel")), message := Message(self._content(args)))
+                self.whispers.append((args["user"], message.bubble.text))
                 return {"message_ts": self._ts()}
+            case "views.publish":
+                blocks = checked_blocks(args["view"]["blocks"])
+                need(
+                    args["view"]["type"] == "home" and all(b["type"] != "markdown" for b in blocks), "invalid_arguments"
+                )
+                self.homes[args["user_id"][1:]] = block_text(blocks)
+                return {}
             case "chat.update":
                 channel, message = self._own(args, "cant_update_message")
                 need(not message.stream_mode or time.monotonic() > message.stream_ends, "streaming_state_conflict")
