@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 import structlog
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -14,13 +13,12 @@ from agent.contract import Turn, Usage
 from agent.folders import Folders
 from agent.history import History
 from agent.messages import add_extras, to_messages, tokens_in
-from agent.models import Model, ModelError
+from agent.models import Bill, Model, ModelError
 from agent.models.reply import Reply
 from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox, describe
 from agent.transcript import Row
 from agent.window import Window, fit
-from storage.database import Unavailable
 
 MAX_IMAGES = 10
 IMAGE_TOKENS = 1600
@@ -94,7 +92,8 @@ class Asker:
             try:
                 messages = self._messages(history.summary, window, pictures, [*unseen, *notes])
                 estimated = self._fixed_tokens + reserved + window.tokens + estimate(history.summary)
-                reply = await self._request(messages, estimated)
+                bill = Bill(self._turn.meter, estimated)
+                reply = await self.model.ask(messages, self._tools, bill, self._turn.show, self._think)
                 break
             except ModelError as error:
                 smaller = window.tokens * 2 // 3
@@ -131,15 +130,6 @@ class Asker:
         except (ModelError, OverBudget) as error:
             log.warning("the thread could not be summarised", cause=str(error))
             history.compact_from = len(earlier) + max(1, len(earlier) // 10)
-
-    async def _request(self, messages: Sequence[BaseMessage], estimated: int) -> Reply:
-        await self._turn.meter.check()
-        try:
-            return await self.model.ask(messages, self._tools, self._turn.show, self._think)
-        except asyncio.CancelledError:  # a stopped request is billed all the same
-            with suppress(Unavailable):
-                await self._turn.meter.charge(await self.model.usage(None, estimated))
-            raise
 
     def _messages(
         self, summary: str, window: Window, pictures: dict[str, str], notes: Sequence[str]

@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic import BaseModel
 
 from agent import prompt
-from agent.models import Model, ModelError
+from agent.models import Bill, Model, ModelError
 from agent.models.reply import Reply
 from agent.tokens import clip, estimate
 from agent.tools.base import Tool
@@ -36,11 +36,11 @@ async def consult(
 ) -> T:
     """`read` raises ValueError for nonsense. Raises OverBudget, or ModelError once the attempts are used up."""
     messages = [SystemMessage(instructions), HumanMessage(material)]
+    bill = Bill(meter, estimate(instructions + material))
     for attempt in range(1, ATTEMPTS + 1):
-        await meter.check()
         try:
-            reply = await model.ask_once(messages, form)
-            await meter.charge(await model.usage(reply, estimate(instructions + material)))
+            reply = await model.ask_once(messages, form, bill)
+            await meter.charge(await model.usage(reply, bill.estimated_input))
             return read(reply)
         except ValueError:
             failure = ModelError("empty", "The answer made no sense")
@@ -80,7 +80,7 @@ def recount(rows: Sequence[Row], said_tokens: int, step_tokens: int) -> list[str
     """A line for each row, as another model reads it. Hubbub's notes and recalled facts are left out."""
     lines = []
     for role, body in ((row.role, row.body) for row in rows):
-        if "note" in body or "facts" in body.get("marks", ()):
+        if "note" in body or (role == "tool" and "facts" in body.get("marks", ())):
             continue
         if role == "user":
             lines.append(f"person: {clip(prompt.user_text(body), said_tokens)}")

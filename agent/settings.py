@@ -16,6 +16,7 @@ from skills.settings import SkillSettings
 
 CHAT_OPENAI = "langchain_openai:ChatOpenAI"
 Policy = Literal["allow", "ask", "deny"]
+_FILE_TOOLS = ("ls", "glob", "grep", "read_file", "write_file", "str_replace", "present_files")
 DEFAULT_AGENT = "default"
 Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3}$", to_upper=True)]
 Tokens = Annotated[int, Field(ge=0)] | None
@@ -83,7 +84,7 @@ class Rights(_Block):
 
 class GuestRights(Rights):
     commands: Patterns = ("start", "help", "new", "stop", "status", "language", "usage", "approve", "deny", "answer")
-    tools: Patterns = ("ls", "glob", "grep", "*_file", "*_files", "str_replace", "web_search", "ask_clarification")
+    tools: Patterns = (*_FILE_TOOLS, "web_search", "ask_clarification")
     skills: Patterns = ()
     models: Patterns = ()
 

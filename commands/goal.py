@@ -36,7 +36,7 @@ async def goal(ctx: Context, text: str) -> str | Reply | None:
         now = goals.of(db, thread)
         if now and now.state != "met" and now.person_id != ctx.person.id and ctx.person.role != "admin":
             return Reply(say("Only the person who set the goal, or an admin, can change it."), failed=True)
-        if not now and verb in ("clear", "pause", "resume"):
+        if (not now and verb == "clear") or ((not now or now.state == "met") and verb in ("pause", "resume")):
             return Reply(say(_NONE), failed=True)
         inbox.stop_goal_checks(db, here)
         if verb == "clear":

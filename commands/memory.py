@@ -136,7 +136,7 @@ class _Facts:
 
     async def _clear(self, *, confirmed: bool) -> str | Reply:
         say = self.say
-        if not self._ctx.private and self._ctx.person.role != "admin":
+        if self._ctx.conversation.group and self._ctx.person.role != "admin":
             return Reply(say("Only an admin can clear a group's memory."), failed=True)
         if confirmed:
             return say("Cleared. Facts erased: {count}.", count=await self._toolset.clear(self._audience))

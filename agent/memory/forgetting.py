@@ -30,15 +30,16 @@ class Forgotten:
         return any(count >= ALIKE * size and turn_id <= through for count, size, through in matches)
 
     def scrub(self, rows: Sequence[Stored], running_turn: int = 0) -> list[Stored]:
+        """The request that is being answered stays whole until its turn is over."""
         return [
             row
-            if row.turn_id > self.through or row.role == "tool"
+            if row.turn_id > self.through or (row.turn_id == running_turn and row.role == "user")
             else row._replace(body=self._body(row, running_turn))
             for row in rows
         ]
 
-    def _text(self, text: str, row: Stored) -> str:
-        if row.turn_id in self._sources and row.role != "summary" and "overheard" not in row.body:
+    def _text(self, text: str, row: Stored, *, is_source: bool) -> str:
+        if is_source and row.turn_id in self._sources:
             return GONE
         return "".join(
             GONE + part[len(part.rstrip()) :] if self.repeated_in(part, row.turn_id) else part
@@ -46,17 +47,24 @@ class Forgotten:
         )
 
     def _body(self, row: Stored, running_turn: int) -> dict[str, Any]:
+        said = row.role in ("user", "assistant") and "overheard" not in row.body
         body: dict[str, Any] = row.body | {
-            key: self._text(row.body[key], row) for key in ("text", "quote", "selected") if key in row.body
+            key: self._text(row.body[key], row, is_source=said)
+            for key in ("text", "quote", "selected")
+            if key in row.body
         }
         if "calls" in body:
-            body["calls"] = [self._call(call, row) if call["name"] in _TOOLS else call for call in body["calls"]]
+            body["calls"] = [
+                call | {"args": self._value(call["args"], row, is_source=call["name"] in _TOOLS)}
+                for call in body["calls"]
+            ]
         if body != row.body or row.turn_id != running_turn:
             body.pop("native", None)  # it has the same words, and the model's thinking
         return body
 
-    def _call(self, call: dict[str, Any], row: Stored) -> dict[str, Any]:
-        args = call["args"].items()
-        return call | {
-            "args": {key: self._text(value, row) if isinstance(value, str) else value for key, value in args}
-        }
+    def _value(self, value: Any, row: Stored, *, is_source: bool) -> Any:
+        if isinstance(value, dict):
+            return {key: self._value(item, row, is_source=is_source) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, row, is_source=is_source) for item in value]
+        return self._text(value, row, is_source=is_source) if isinstance(value, str) else value

@@ -138,7 +138,7 @@ class Learning(Job):
         drafts = [
             Draft(" ".join(each.text.split()), "learnt", turn.person_id, turn.id, each.core, each.replaces)
             for each in found
-            if (turn := turns[each.message - 1]).id in still and not forgotten.repeated_in(each.text)
+            if (turn := turns[each.message - 1]).id in still and not forgotten.repeated_in(each.text, turn.id)
         ]
         if drafts:
             await self._store.add(audience, drafts, meter)

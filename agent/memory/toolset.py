@@ -118,7 +118,8 @@ class Memory(Toolset):
 
     async def revision(self, turn: Turn) -> object:
         audience = await self._of_turn(turn, fresh=False)
-        return audience, (await self.store.forgotten(audience)).count, self._clearings[audience.own[0]]
+        forgotten = await self.store.forgotten(audience)
+        return audience, forgotten.count, turn.id <= forgotten.through, self._clearings[audience.own[0]]
 
     async def resolve(self, turn: Turn, rows: Sequence[Stored]) -> Sequence[Stored]:
         audience = await self._of_turn(turn, fresh=False)

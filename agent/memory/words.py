@@ -13,6 +13,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _CONTRACTIONS = re.compile(r"(?<=\w)['’](?:s|m|d|t|re|ve|ll)\b")
 _SENTENCE_ENDS = re.compile(r"(?<=[\n。！？；])|(?<=[.!?;]\s)")
+_SUBJECT = re.compile(r"^\s*(?:该?用户|(?:[A-Z]\w+ ){0,2}[A-Z]\w+(?=['’]s | (?:is|was|has|[a-z]+s)\b))")
 _COMMON_WORDS = """
 a about again all also am an and any are as at be been being but by can could did didn do does doesn don for from had
 has have he her here hers him his how i if in into is isn it its just me mine my no not of on or our ours please s she
@@ -63,7 +64,10 @@ def _digest(text: str) -> str:
 
 
 def _traces(text: str) -> list[list[int]]:
-    return [sorted(each) for each in map(terms, sentences(text)) if each]
+    """Each sentence's terms; also without its subject, since an answer says "you" where a fact has a name."""
+    rest = [terms(_SUBJECT.sub("", sentence, 1)) for sentence in sentences(text)]
+    found = [*map(terms, sentences(text)), *(each for each in rest if len(each) > 1)]
+    return [list(each) for each in dict.fromkeys(tuple(sorted(each)) for each in found) if each]
 
 
 WORDS = Words(terms, _digest, _traces)

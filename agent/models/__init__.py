@@ -7,10 +7,10 @@ from langchain_core.messages import HumanMessage
 
 from agent.models.errors import ModelError
 from agent.models.loading import load
-from agent.models.model import Model
+from agent.models.model import Bill, Model
 from agent.settings import ModelSettings
 
-__all__ = ["Model", "ModelError", "Models"]
+__all__ = ["Bill", "Model", "ModelError", "Models"]
 
 CHECK_SECONDS = 60.0
 

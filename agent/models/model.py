@@ -5,8 +5,8 @@ import hashlib
 import random
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
-from typing import Any, cast
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import structlog
@@ -26,6 +26,10 @@ from agent.models.reply import Reply, finish_reason, native_in, parse_calls, usa
 from agent.settings import ModelSettings
 from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox
+from storage.database import Unavailable
+
+if TYPE_CHECKING:
+    from agent.budgets import Meter
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 60.0  # a provider that asks for more is treated as down
@@ -57,6 +61,13 @@ def _secrets(fields: dict[str, Any]) -> list[str]:
     return sorted((secret for secret in found if len(secret) >= 6), key=len, reverse=True)
 
 
+class Bill(NamedTuple):
+    """Who pays for a request. The caller books an answer; one that is cut off is booked here, by estimate."""
+
+    meter: "Meter"
+    estimated_input: int
+
+
 class Model:
     def __init__(self, settings: ModelSettings, chat: BaseChatModel) -> None:
         self.settings = settings
@@ -80,9 +91,14 @@ class Model:
         self.input_tokens = window - min(int(longest_reply), window // 2)
 
     async def ask(
-        self, messages: Sequence[BaseMessage], tools: Toolbox | None, show: Callable[[str], None], think: str = "auto"
+        self,
+        messages: Sequence[BaseMessage],
+        tools: Toolbox | None,
+        bill: Bill | None,
+        show: Callable[[str], object] = str,
+        think: str = "auto",
     ) -> Reply:
-        """Raises ModelError once retries are used up or pointless."""
+        """Raises OverBudget, or ModelError once retries are used up or pointless."""
         retrying = AsyncRetrying(
             retry=retry_if_exception(_is_passing),
             stop=stop_after_attempt(self.settings.max_retries + 1),
@@ -90,15 +106,15 @@ class Model:
             before_sleep=self._log_retry,
             reraise=True,
         )
-        return await retrying(self.ask_once, messages, tools, show, think)
+        return await retrying(self.ask_once, messages, tools, bill, show, think)
 
-    async def usage(self, reply: Reply | None, estimated_input: int) -> Usage:
-        """The provider's count, or else an estimate, with its price. With no reply, the request was cut off."""
+    async def usage(self, reply: Reply, estimated_input: int) -> Usage:
+        """The provider's count, or else an estimate, with its price."""
         name = self.settings.name
-        if reply and (counted := reply.usage):
+        if counted := reply.usage:
             cached = min(counted.get("input_token_details", {}).get("cache_read") or 0, counted["input_tokens"])
             return await self._prices.priced(Usage(name, counted["input_tokens"], counted["output_tokens"], cached))
-        written = f"{reply.text}{reply.calls or ''}{reply.native or ''}" if reply else ""
+        written = f"{reply.text}{reply.calls or ''}{reply.native or ''}"
         return await self._prices.priced(Usage(name, estimated_input, estimate(written)))
 
     def _thinking_keys(self, think: str) -> dict[str, Any]:
@@ -143,10 +159,31 @@ class Model:
         self,
         messages: Sequence[BaseMessage],
         tools: Toolbox | None,
+        bill: Bill | None,
         show: Callable[[str], object] = str,
         think: str = "auto",
     ) -> Reply:
         chunks: list[AIMessage] = []
+        if bill:
+            await bill.meter.check()
+        try:
+            return await self._read(chunks, messages, tools, show, think)
+        except (ModelError, asyncio.CancelledError) as error:
+            # Providers bill an answer that was begun, and a request that we walk away from.
+            if bill and (chunks or not isinstance(error, ModelError)):
+                part = Reply("".join(chunk.text for chunk in chunks), [], {}, usage_in(chunks), cut_short=True)
+                with suppress(Unavailable):
+                    await bill.meter.charge(await self.usage(part, bill.estimated_input))
+            raise
+
+    async def _read(
+        self,
+        chunks: list[AIMessage],
+        messages: Sequence[BaseMessage],
+        tools: Toolbox | None,
+        show: Callable[[str], object],
+        think: str,
+    ) -> Reply:
         raw, shown, shown_at = "", "", 0.0
         opened = self._opens_thinking
         async with aclosing(self.stream(messages, tools, self.settings.timeout, think)) as stream:

@@ -52,6 +52,7 @@ class Result:
     text: str
     effects: Sequence[Effect] = ()
     failed: bool = False
+    whole: bool = False  # of no use with its middle cut out
     untrusted: bool = False  # it holds text from outside, which taints the turn
     marks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # stored with it: see Scope.marks
 

@@ -16,7 +16,7 @@ from commands.goal import MOST_CONTINUATIONS
 from commands.voice import Voice, later, literal
 from hub import logs, records
 from hub.records import Recipient
-from storage import conversations, goals, inbox, people, turns
+from storage import asks, conversations, goals, inbox, people, turns
 from storage.conversations import Conversation
 from storage.goals import Goal
 from storage.inbox import Message
@@ -40,9 +40,12 @@ _ENDINGS = {
 
 def after_turn(db: Connection, here: Conversation, turn: turns.Turn, ending: str, voice: Voice) -> str:
     """In the transaction that closes a turn: queue the goal's check, or pause it and say so."""
-    if not (goal := goals.active(db, turn.thread_id)):
+    goal = goals.active(db, turn.thread_id)
+    if not goal or goal.person_id != turn.person_id:
         return ""
     inbox.stop_goal_checks(db, here.id)
+    if any(ask.person_id == goal.person_id for ask in asks.open_in(db, here.id)):
+        return ""  # the turn that follows their answer is judged
     if ending in ("answered", "cut_short", "step_limit"):
         body = {key: value for key, value in inbox.get(db, turn.inbox_id).body.items() if key in records.ADDRESSING}
         inbox.add(db, (here.account.id, here.chat, f"goal:{turn.id}"), here.id, goal.person_id, "goal", body)

@@ -11,10 +11,12 @@ from cachetools import TTLCache
 from sqlalchemy import Connection
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
-from agent.contract import Said
+from agent.budgets import Meter, OverBudget
+from agent.contract import Requester, Said, Usage
 from agent.folders import Folders
 from agent.prompt import quoted
 from agent.speech import transcriber
+from agent.tokens import estimate
 from agent.toolset import Resources
 from channels.errors import ChannelError, RetryLater, TooLarge, UnknownOutcome
 from channels.messages import Attachment, Inbound, Quote
@@ -22,7 +24,7 @@ from commands.voice import Voice, later
 from hub import logs, records
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.tasks import Background, back_off
-from storage import inbox, outbox
+from storage import inbox, outbox, people
 from storage.conversations import Conversation
 from storage.files import Files, settle
 from storage.inbox import Message
@@ -84,7 +86,7 @@ def ready(row: Message) -> Said | None:
 
 class Intake:
     def __init__(self, links: Links, files: Files, background: Background, resources: Resources) -> None:
-        self._transcriber = transcriber.Transcriber(resources)
+        self._transcriber, self._settings = transcriber.Transcriber(resources), resources.settings
         self._db, self._links, self._files, self._background = resources.db, links, files, background
         self._completing: TTLCache[int, asyncio.Task[Inbound]] = TTLCache(10_000, 24 * 3600)  # by row
         self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
@@ -131,7 +133,7 @@ class Intake:
             if not error:
                 paths.append(await asyncio.to_thread(Folders(folder).add_upload, path, attachment.name))
                 if transcriber.is_audio(attachment.name, attachment.mime):
-                    words, notice = await self._listen(attachment, path, voice)
+                    words, notice = await self._listen(attachment, path, voice, await self._meter(row, conversation))
                     written.append(f"[{quoted(paths[-1])} {'has no transcript' if notice else 'says'}] {words}".strip())
                     notices += [notice] if notice else []
                 continue
@@ -147,13 +149,21 @@ class Intake:
         message = replace(message, text="\n".join(filter(None, written)))
         return Prepared(_said(row, message, paths, missing), notices)
 
-    async def _listen(self, attachment: Attachment, path: Path, voice: Voice) -> tuple[str, str]:
+    async def _meter(self, row: Message, conversation: Conversation) -> Meter:
+        sender = await self._db.read(people.get, row.person_id or 0)
+        return Meter(self._db, self._settings, Requester.of(conversation, sender))
+
+    async def _listen(self, attachment: Attachment, path: Path, voice: Voice, meter: Meter) -> tuple[str, str]:
         """A recording's words, or else a notice for its sender."""
         name, most = attachment.name, transcriber.MAX_BYTES
         if (await asyncio.to_thread(path.stat)).st_size > most:
             return "", voice.say("{name} is over the {limit} MB that I can transcribe.", name=name, limit=most >> 20)
         try:
+            await meter.check()
             words = await self._transcriber.transcribe(await asyncio.to_thread(path.read_bytes), name, attachment.mime)
+            await meter.charge(Usage(output_tokens=estimate(words)))
+        except OverBudget:
+            return "", voice.say("The budget is used up.")
         except transcriber.Off:
             return "", voice.say(SPEECH_IS_OFF, name=name)
         except transcriber.SpeechError as error:

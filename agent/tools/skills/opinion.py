@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic import BaseModel, ValidationError
 
 from agent.budgets import Meter, OverBudget
-from agent.models import ModelError, Models
+from agent.models import Bill, ModelError, Models
 from agent.tokens import estimate, head
 from skills.bundle import Bundle
 from skills.format import MAIN, SkillError, text_of
@@ -40,9 +40,8 @@ async def second_opinion(bundle: Bundle, models: Models, meter: Meter | None = N
         raise SkillError("a second opinion needs a model, and none is set up")
     shown, unread = await asyncio.to_thread(_fitted, bundle, min(MOST_TOKENS, chain[0].input_tokens // 2))
     try:
-        if meter:
-            await meter.check()
-        reply = await chain[0].ask([SystemMessage(_TASK), HumanMessage(shown)], None, lambda _: None)
+        bill = meter and Bill(meter, estimate(shown))
+        reply = await chain[0].ask([SystemMessage(_TASK), HumanMessage(shown)], None, bill)
         if meter:
             await meter.charge(await chain[0].usage(reply, estimate(shown)))
         opinion = _Opinion.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])

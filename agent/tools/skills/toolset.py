@@ -69,7 +69,7 @@ class Skills(Toolset):
         """Get a skill's instructions by its name, or search for skills by keywords."""
         view = await self._view(context.scope)
         if skill := view.usable.get(wanted := spelled(name.lstrip("/"))):
-            return Result(await _instructions(skill), marks={LOADED: [wanted]})
+            return Result(await _instructions(skill), whole=True, marks={LOADED: [wanted]})
         if wanted in view.known:
             raise ToolError(_why_not(view, wanted))
         found = [f"- {s.card.name}: {s.card.description}" for s in listing.search(list(view.usable.values()), name)]
