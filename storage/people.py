@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, exists, insert, select, update
 from storage import codes
 from storage.accounts import TERMINAL, Account
 from storage.tables.agent import goals
-from storage.tables.core import asks, identities, inbox, people
+from storage.tables.core import accounts, asks, identities, inbox, people
 
 Role = Literal["admin", "member", "guest"]
 RANKS: tuple[Role, ...] = ("guest", "member", "admin")
@@ -115,7 +115,8 @@ def unpair(db: Connection, person_id: int) -> None:
 
 def drop_work(db: Connection, person_id: int) -> None:
     """Whatever would still start a turn for them."""
-    waiting = update(inbox).filter_by(state="waiting", person_id=person_id)
+    in_chats = inbox.c.account_id.in_(select(accounts.c.id).where(accounts.c.platform != TERMINAL))
+    waiting = update(inbox).filter_by(state="waiting", person_id=person_id, express=False).where(in_chats)
     db.execute(waiting.where(inbox.c.kind.in_(["message", "command", "goal"])).values(state="stopped"))
     db.execute(update(asks).filter_by(state="open", person_id=person_id).values(state="void"))
     db.execute(update(goals).filter_by(state="active", person_id=person_id).values(state="paused"))

@@ -23,7 +23,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiohttp import BasicAuth, WSMsgType, web
+from aiohttp import WSMsgType, encode_basic_auth, web
 
 from tests.simulators.base import Bubble, Platform
 
@@ -702,7 +702,7 @@ class Slack(Platform):
         return web.json_response(result, headers=scopes)
 
     def _grant(self, authorization: str, form: Any, query: Any) -> Json:
-        if authorization != BasicAuth(CLIENT_ID, CLIENT_SECRET).encode():
+        if authorization != encode_basic_auth(CLIENT_ID, CLIENT_SECRET):
             return {"ok": False, "error": "bad_client_secret"}
         if not (grant := self._grants.pop({**query, **form}.get("code"), None)):
             return {"ok": False, "error": "invalid_code"}
