@@ -80,7 +80,6 @@ class Asker:
 
     async def _ask_what_fits(self, history: History, notes: Sequence[str]) -> tuple[Reply, Usage]:
         while True:
-            await self._compact(history)
             earlier, rows = history.split(self._turn.id)
             pictures, unseen = await self._pictures(rows)
             videos = sum(map(images.is_video, pictures))
@@ -99,6 +98,7 @@ class Asker:
                 smaller = window.tokens * 2 // 3
                 if error.ending == "too_long" and fit(earlier, rows, smaller).tokens < window.tokens:
                     self._ceiling = smaller + reserved
+                    await self.compact(history)
                 elif error.ending == "refused" and self._think != "auto":  # not every model takes an effort
                     self._think = "auto"
                 elif error.ending in ("refused", "too_long") and videos:
@@ -116,7 +116,7 @@ class Asker:
         whole = int(self.model.input_tokens / history.scale) - self._fixed_tokens - estimate(history.summary)
         return min(whole, self._ceiling)
 
-    async def _compact(self, history: History) -> None:
+    async def compact(self, history: History) -> None:
         """If it fails nothing is stored, and this request alone leaves out what does not fit."""
         earlier, rows = history.split(self._turn.id)
         room, own = self._room(history), sum(map(tokens_in, rows))

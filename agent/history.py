@@ -9,7 +9,6 @@ from langchain_core.messages import AIMessage, BaseMessage
 from agent.contract import Stored, Turn
 from agent.messages import to_messages, tokens_in
 from agent.prompt import UNANSWERED, WAITED
-from agent.transcript import marks_in
 
 CACHED_TOKENS = 4_000_000  # over all threads; about 25 MB
 _TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
@@ -38,8 +37,8 @@ class Exchange:
         self.rows.append(row)
         self.tokens += tokens_in(row)
         self.call_ids.update(call["id"] for call in row.body.get("calls", ()))
-        if "marks" in row.body:
-            self.marks = marks_in(self.rows)
+        for name, values in row.body.get("marks", {}).items():
+            self.marks.setdefault(name, []).extend(values)
         self._converted = None
 
     def brief(self) -> "Exchange":

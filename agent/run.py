@@ -64,8 +64,9 @@ class Run:
         await self._read()
         if not self.rows:
             return Outcome("empty", detail="The turn has no message")
-        await self._brief()
         await self._equip()
+        await self._asker.compact(self._history)  # first, or notes would skip what is about to be folded away
+        await self._brief()
         if approved := self._approved():
             await self._record([assistant_entry("", approved)])
             return None
@@ -137,6 +138,7 @@ class Run:
             if notes := [note for toolset in self._toolsets for note in await toolset.brief(scope)]:
                 await self.turn.record(notes)
                 await self._read()
+                await self._equip()
 
     async def _equip(self) -> None:
         scope = self._scope

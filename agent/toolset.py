@@ -41,7 +41,7 @@ class Scope:
 
     def marks(self, name: str) -> list[str]:
         """This turn's, with those that it inherited from its parent or from before an approval."""
-        return marks_in(self.rows).get(name, [])
+        return marks_in(self.rows, name).get(name, [])
 
     def thread_marks(self, name: str) -> list[str]:
         past = [value for exchange in self.earlier for value in exchange.marks.get(name, ())]

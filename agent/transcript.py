@@ -65,12 +65,13 @@ def _kept(marks: Marks | None) -> dict[str, list[str]]:
     return {name: list(values) for name, values in (marks or {}).items() if values}
 
 
-def marks_in(rows: Sequence[Row]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def marks_in(rows: Sequence[Row], only: str = "") -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = {}
     for row in rows:
         for name, values in row.body.get("marks", {}).items():
-            found[name] = list(dict.fromkeys([*found.get(name, ()), *values]))
-    return found
+            if only in ("", name):
+                found.setdefault(name, {}).update(dict.fromkeys(values))
+    return {name: list(values) for name, values in found.items()}
 
 
 def assistant_entry(text: str, calls: Sequence[Call] = (), native: dict[str, Any] | None = None) -> Entry:

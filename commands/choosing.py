@@ -66,7 +66,7 @@ async def _choose(ctx: Context, key: str, names: Sequence[str], current: str, te
     )
     if (name := wanted if wanted in names else spellings.get(wanted.strip().lower())) is None:
         return Reply(f"{say('There is no {name}.', name=wanted[:80])}\n\n{listed}\n\n{hint}", buttons, failed=True)
-    fixed = not where and await ctx.db.read(choices.get, scopes.chat(here.account.id, here.chat), key)
+    fixed = "" if where else await ctx.db.read(choices.get, scopes.chat(here.account.id, here.chat), key)
     if (where == "chat" or fixed) and here.group and ctx.person.role != "admin":
         return Reply(say("Only an admin can choose for a whole group."), failed=True)
     scope = {"chat": scopes.chat(here.account.id, here.chat), "me": scopes.person(ctx.person.id)}

@@ -148,6 +148,8 @@ class Memory(Toolset):
         return rows
 
     def finished(self, turn: Turn) -> None:
+        if not turn.can_ask:  # a job's steps would be filed under its home chat, whose readers may be others
+            return
         self._indexing.plan(turn.thread_id, self._indexing.delay)
         self._learning.plan(turn.thread_id, self._learning.delay, postpone=True)
 

@@ -55,16 +55,19 @@ class Toolbox:
 
     async def run(self, calls: Sequence[Call], context: Context, *, resumed: bool) -> list[Result]:
         """One result per call. Neighbours that may run together do, and any other runs alone, in order."""
+        results: list[Result] = []
         slots = asyncio.Semaphore(CALLS_AT_ONCE)
 
         async def one(call: Call) -> Result:
             # A tool that is not offered now, such as a server's that is still connecting, may have run before.
             if resumed and (self.may_write(call) or call["name"] not in self._tools):
                 return Result(prompt.INTERRUPTED, failed=True)
+            # What comes after a call that is held may depend on it.
+            if self.may_write(call) and any(isinstance(e, Approval) for result in results for e in result.effects):
+                return Result(prompt.AWAITING_APPROVAL, [Approval()])
             async with slots:
                 return await _fitted(await self._call(call, context), context)
 
-        results: list[Result] = []
         for _, group in groupby(calls, lambda call: self._runs_alone(call) and call["id"]):
             results += await asyncio.gather(*map(one, group))
         return results
@@ -105,7 +108,7 @@ async def _fitted(result: Result, context: Context) -> Result:
     # A file's name need not be valid Unicode, but a stored row must be.
     data = result.text.encode(errors="replace")
     text = data.decode() or "(nothing)"
-    if estimate(text) > context.output_tokens:
+    if estimate(text) > context.output_tokens and not result.whole:
         room = (context.output_tokens - _NOTE_TOKENS) // 2
         first, last = head(text, room), head(text[: -3 * room - 1 : -1], room)[::-1]
         path = f"{MOUNT}/workspace/.results/{secrets.token_hex(4)}.txt"

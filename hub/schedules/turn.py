@@ -105,8 +105,6 @@ class JobTurn(Turn):
         self.requester, self.destinations, self.can_ask = setting.requester, setting.destinations, False
         self.group = self.requester.audience != "person"
         self.to = Recipient(setting.home, firing.voice.language, claim.opener.id)
-        # No stored thread has this id. Memory would file the steps under the home chat, whose readers may be others.
-        self.thread_id = -claim.turn.thread_id
         self._shared_thread: int | None = None
         if firing.job.shared:
             del self.meter.scopes["user"]

@@ -1,5 +1,6 @@
 """Carries a goal on from turn to turn. Each check is an inbox row, so a goal survives restarts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import structlog
@@ -10,7 +11,7 @@ from agent.budgets import Meter, OverBudget
 from agent.contract import Requester, Stored
 from agent.judge import Verdict, judge
 from agent.models import ModelError
-from agent.toolset import Resources
+from agent.toolset import Resources, Toolset, scrubbed
 from agent.transcript import marks_in
 from commands.goal import MOST_CONTINUATIONS
 from commands.voice import Voice, later, literal
@@ -55,7 +56,9 @@ def after_turn(db: Connection, here: Conversation, turn: turns.Turn, ending: str
     return ""
 
 
-async def check(resources: Resources, here: Conversation, row: Message, default_language: str) -> None:
+async def check(
+    resources: Resources, toolsets: Sequence[Toolset], here: Conversation, row: Message, default_language: str
+) -> None:
     """Judge the goal, then make the row its continuation or close it with one message."""
     db, message = resources.db, records.inbound(row)
     thread = await db.read(conversations.current_thread, here.id)
@@ -66,8 +69,9 @@ async def check(resources: Resources, here: Conversation, row: Message, default_
     to = Recipient.answering(
         message, here, row.id, owner.language, message.sender.locale, owner.locale, default_language
     )
-    rows = [Stored(*each) for each in await db.read(turns.last_entries, thread, JUDGED_ROWS)]
-    meter = Meter(db, resources.settings, Requester.of(here, owner))
+    who = Requester.of(here, owner)
+    rows = await scrubbed(toolsets, who, await db.read(turns.last_entries, thread, JUDGED_ROWS))
+    meter = Meter(db, resources.settings, who)
     try:
         if not (chain := resources.models().chain(await db.read(turns.last_model, thread))):
             raise ModelError("no_model", "no model is set up")
@@ -110,7 +114,7 @@ def _advance(goal: Goal, verdict: Verdict, repeated: bool) -> tuple[str, Goal]:
     return "", goal._replace(continuations=goal.continuations + 1)
 
 
-def _repeats_itself(rows: list[Stored]) -> bool:
+def _repeats_itself(rows: Sequence[Stored]) -> bool:
     """Whether the last turn said and did just what the one before it did, whatever the judge thinks."""
     doings: dict[int, list[object]] = {}
     for row in (row for row in rows if row.role == "assistant"):
@@ -120,7 +124,7 @@ def _repeats_itself(rows: list[Stored]) -> bool:
     return len(latest) == 2 and latest[0] == latest[1]
 
 
-def _continuation(goal: Goal, rows: list[Stored]) -> dict[str, Any]:
+def _continuation(goal: Goal, rows: Sequence[Stored]) -> dict[str, Any]:
     # No person has spoken since, so what limited or tainted the last turn still does.
     marks = marks_in([row for row in rows if row.turn_id == rows[-1].turn_id])
     return {

@@ -141,7 +141,7 @@ class Queue:
 
     async def _judge(self, conversation: Conversation, row: Message) -> None:
         structlog.contextvars.bind_contextvars(trace=row.trace)
-        await goals.check(self._shop.resources, conversation, row, self._config.settings.language)
+        await goals.check(self._shop.resources, self._agent.toolsets, conversation, row, self._config.settings.language)
         self._shop.courier.wake(conversation)
 
     async def _run(

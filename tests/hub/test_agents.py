@@ -2,7 +2,10 @@ import asyncio
 
 import pytest
 
+from agent.profile import Profile
+from agent.settings import Sections
 from hub.home import StartError
+from storage import people
 from tests.harness import reply, until
 from tests.simulators.model import Answer
 
@@ -71,8 +74,6 @@ async def test_modes_and_thinking_change_the_request(hub, telegram, model):
 
 
 async def test_a_role_decides_commands_models_and_tools_and_is_checked_when_a_tool_runs(hub, telegram, model):
-    from storage import people
-
     await reply(telegram, "1", "/model big")
     model.play(Answer(tool=("task", {"prompt": "work"}), hold=(release := asyncio.Event())))
     await telegram.say("1", "1", "go")
@@ -98,3 +99,23 @@ async def test_a_role_decides_commands_models_and_tools_and_is_checked_when_a_to
 async def test_a_name_that_does_not_exist_stops_the_start(serve, config, named):
     with pytest.raises(StartError, match=named):
         await serve(**config)
+
+
+async def give_role(hub, user, role):
+    await hub.service.db.write(people.pair, hub.service.links.chats[0].account, user, f"Person{user}", role)
+
+
+async def test_a_member_cannot_undo_the_agent_that_an_admin_chose_for_a_group(serve, telegram, model):
+    agents = {"careful": {"tools": ["ls", "read_file", "grep"]}}
+    hub = await serve(telegram, agents=agents)
+    await give_role(hub, "1", "admin")
+    assert "This chat now uses" in await reply(telegram, "9", "/agent careful chat", "1", group=True)
+    assert "Only an admin" in await reply(telegram, "9", "/agent default chat", "2", group=True)
+    await reply(telegram, "9", "/agent default", "2", group=True)
+    await reply(telegram, "9", "hello", "3", group=True)
+    assert "write_file" not in model.calls[-1].tools
+
+
+def test_a_guest_gets_no_tool_of_a_server_by_its_likeness_to_ours(tmp_path):
+    guest = Profile.of(tmp_path, Sections(), {}, "guest")
+    assert [guest.allows_tool(name) for name in ("read_file", "mcp__drive__read_file", "bash")] == [True, False, False]

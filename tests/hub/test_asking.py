@@ -117,3 +117,15 @@ async def test_a_question_answered_in_words_is_closed(serve, telegram, model):
     await reply(telegram, "1", "paint it")
     await reply(telegram, "1", "blue")
     assert await reply(telegram, "1", "/stop") == "Nothing is running."
+
+
+async def test_a_write_after_a_held_call_waits_with_it(serve, telegram, model):
+    calls = [
+        ("write_file", {"path": "a.txt", "content": "old"}),
+        ("str_replace", {"path": "a.txt", "old_str": "old", "new_str": "new"}),
+    ]
+    model.play(Answer(tools=calls))
+    hub = await serve(telegram, agent=ASK)
+    assert "str_replace" in await reply(telegram, "1", "go")
+    await reply(telegram, "1", "/approve")
+    assert [file.read_text() for file in hub.home.rglob("a.txt")] == ["new"]

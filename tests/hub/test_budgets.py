@@ -97,3 +97,23 @@ async def test_a_group_sees_only_its_own_usage(serve, telegram):
     await serve(telegram)
     await reply(telegram, "1", "private")
     assert (await reply(telegram, "9", "/usage", user="1", group=True)).startswith("This chat: 0 / 50,000,000 tokens")
+
+
+@pytest.mark.usefixtures("short_waits")
+@pytest.mark.parametrize("finish", ["content_filter", "error"])
+async def test_an_answer_that_ends_badly_is_counted(serve, telegram, model, finish):
+    await serve(telegram, budgets={"user_daily_tokens": 1000})
+    model.script = lambda call: Answer("word " * 500, finish=finish)
+    for _ in range(3):
+        await reply(telegram, "1", "hello")
+    assert len(model.calls) == 1
+
+
+async def test_no_transcription_is_bought_past_the_budget(serve, telegram, model, running):
+    from tests.agent.test_speech import Listener, speak
+
+    listener = await running(Listener())
+    await serve(telegram, speech=listener.settings, budgets={"installation_daily_tokens": 0})
+    await speak(telegram)
+    await telegram.wait_for("1", "allowance is used up")
+    assert len(listener.requests) == 0

@@ -92,3 +92,60 @@ async def test_compact_and_status(serve, telegram, model):
     await reply(telegram, "1", "my word?")
     assert [message["role"] for message in model.calls[-1].body["messages"]] == ["system", "user"]
     assert NOTES in model.calls[-1].text("system")
+
+
+@pytest.mark.parametrize("has_fact", [False, True])
+async def test_a_chosen_option_reaches_the_summary(serve, telegram, model, has_fact):
+    await serve(telegram)
+    if has_fact:
+        await reply(telegram, "1", "/memory add Name is Ann")
+    model.play(
+        Answer(tool=("ask_clarification", {"question": "Where?", "options": ["Oslo", "Lima"]})), Answer("Noted.")
+    )
+    await reply(telegram, "1", "book a trip")
+    await reply(telegram, "1", "/answer 1 2")
+    model.script = lambda call: Answer("These are the notes so far.")
+    await reply(telegram, "1", "/compact")
+    assert "]\nLima" in model.calls[-1].text("user")
+
+
+async def test_the_turn_that_compacts_still_has_the_profile(serve, telegram, model):
+    await small(serve, telegram, 16_000)
+    await reply(telegram, "1", "/memory add Allergic to peanuts")
+    model.script = lambda call: Answer("ok" if call.is_turn else "These are the notes so far.")
+    for number in range(12):
+        await reply(telegram, "1", f"What am I allergic to? {number} " + "word " * 700)
+    assert [call for call in model.calls if not call.is_turn]
+    assert [
+        n for n, call in enumerate(call for call in model.calls if call.is_turn) if "peanuts" not in call.text()
+    ] == []
+
+
+@pytest.mark.parametrize("window", [4096, 8192])
+async def test_a_small_model_sees_the_message_before(serve, telegram, model, window):
+    await small(serve, telegram, window)
+    model.script = lambda call: Answer("ok")
+    await reply(telegram, "1", "My code word is zebra")
+    await reply(telegram, "1", "What is my code word?")
+    assert "zebra" in model.calls[-1].text()
+
+
+async def test_a_small_model_keeps_a_summary_of_ordinary_chat(serve, telegram, model):
+    await small(serve, telegram, 4096)
+    model.script = lambda call: Answer("word " * 100 if call.is_turn else "note " * 250)  # as many as it asks for
+    for number in range(20):
+        await reply(telegram, "1", f"question number {number}.")
+    blind = [
+        n
+        for n, call in enumerate(call for call in model.calls if call.is_turn)
+        if n and f"number {n - 1}." not in call.text("user")
+    ]
+    assert blind == []
+
+
+@pytest.mark.parametrize("window", [4096, 8192])
+async def test_a_small_model_reads_a_whole_built_in_skill(serve, telegram, model, window):
+    await small(serve, telegram, window)
+    model.play(Answer(tool=("load_skill", {"name": "data-analysis"})), Answer("ok"))
+    await reply(telegram, "1", "chart it")
+    assert "characters were cut" not in model.calls[-1].results[-1]

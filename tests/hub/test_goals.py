@@ -130,3 +130,51 @@ async def test_a_goal_is_managed_by_its_owner(serve, telegram, model):
     assert "Usage: /goal" in await reply(telegram, "9", "/goal cancel", user="1", group=True)
     assert "cleared" in await reply(telegram, "9", "/goal clear", user="1", group=True)
     assert "No goal" in await reply(telegram, "9", "/goal resume", user="1", group=True)
+
+
+async def test_a_bystander_does_not_repeat_a_goals_closing_message(serve, telegram, model):
+    steps = itertools.count()
+    model.script = lambda call: Answer(f"step {next(steps)}") if call.is_turn else verdict("needs_user_input")
+    hub = await serve(telegram)
+    await telegram.say("9", "1", "/goal write the report", group=True)
+    await telegram.wait_for("9", "needs your answer")
+    for _ in range(3):
+        await reply(telegram, "9", "what time is it?", "2", group=True)
+        await hub.idle()
+    assert telegram.transcript("9").count("needs your answer") == 1
+
+
+async def test_a_goal_does_not_go_on_while_its_approval_is_open(serve, telegram, model):
+    def script(call):
+        if not call.is_turn:
+            return verdict("goal_not_met_yet")
+        if "what does it do" in call.body["messages"][-1]["content"]:
+            return Answer("It writes a file.")
+        return Answer(tool=("write_file", {"path": "a", "content": "a"}))
+
+    model.script = script
+    hub = await serve(telegram, agent={"tools": {"write_file": "ask"}})
+    await reply(telegram, "1", "/goal write the file")
+    await reply(telegram, "1", "what does it do?")
+    await hub.idle()
+    assert len(hub.rows("SELECT 1 FROM asks WHERE state = 'open'")) == 1
+
+
+async def test_a_bystanders_failed_turn_does_not_pause_a_goal(serve, telegram, model):
+    model.script = lambda call: Answer("Which year?") if call.is_turn else verdict("needs_user_input")
+    hub = await serve(telegram)
+    await telegram.say("9", "1", "/goal write the report", group=True)
+    await telegram.wait_for("9", "needs your answer")
+    model.play(Answer("no", finish="content_filter"))
+    await reply(telegram, "9", "something else", "2", group=True)
+    assert hub.rows("SELECT state FROM goals") == [{"state": "active"}]
+
+
+async def test_a_met_goal_stays_met(serve, telegram, model):
+    model.script = lambda call: Answer("done") if call.is_turn else verdict("met")
+    hub = await serve(telegram)
+    await telegram.say("1", "1", "/goal send the invoice")
+    await telegram.wait_for("1", "The goal is met")
+    await reply(telegram, "1", "/goal resume")
+    await hub.idle()
+    assert len(turns(model)) == 1

@@ -239,12 +239,15 @@ async def test_b1_a_long_thread_stays_small(serve, telegram, model):
     hub.config["models"][0]["context_window"] = 8000
     hub.save()
     await hub.start()
+    await hub.stop()
+    empty = (hub.home / "hubbub.db").stat().st_size
+    await hub.start()
     await reply(telegram, "1", "look", file=("photo.bin", bytes(3 << 20)))
     for count in range(2, 302):
         await telegram.say("1", "1", "a" * 500)
         await until(lambda: len(telegram.bubbles["1"]) == count)  # noqa: B023
     await hub.stop()
-    assert (hub.home / "hubbub.db").stat().st_size < 300 * 4000
+    assert (hub.home / "hubbub.db").stat().st_size - empty < 300 * 4000
     assert sum(file.stat().st_size for file in (hub.home / "files").rglob("*") if file.is_file()) == 3 << 20
     assert max(call.size for call in model.calls) < 40_000
 

@@ -15,10 +15,11 @@ async def request(platform, model, chat, text, user=None, **options):
 async def use(platform, model, chat, tool, user=None, *, group=False, saying="go on", **arguments):
     """Have the agent call a tool, and return the result that it reads."""
     before = model.script
-    model.play(Answer(tool=(tool, arguments)), Answer("Done."))
+    answers = [Answer(tool=(tool, arguments)), Answer("Done.")]
+    model.script = lambda call: answers.pop(0) if call.is_turn else before(call)  # a background pass may come between
     await reply(platform, chat, saying, user, group=group)
     model.script = before
-    return model.calls[-1].results[-1]
+    return next(call for call in reversed(model.calls) if call.is_turn).results[-1]
 
 
 async def read_by(hub, job):

@@ -40,7 +40,7 @@ async def second_opinion(bundle: Bundle, models: Models, meter: Meter | None = N
         raise SkillError("a second opinion needs a model, and none is set up")
     shown, unread = await asyncio.to_thread(_fitted, bundle, min(MOST_TOKENS, chain[0].input_tokens // 2))
     try:
-        bill = meter and Bill(meter, estimate(shown))
+        bill = Bill(meter, estimate(shown)) if meter else None
         reply = await chain[0].ask([SystemMessage(_TASK), HumanMessage(shown)], None, bill)
         if meter:
             await meter.charge(await chain[0].usage(reply, estimate(shown)))
