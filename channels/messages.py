@@ -1,6 +1,6 @@
 """What passes between a platform's adapter and the hub."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,7 @@ class Sender:
     name: str = ""  # empty if the platform needs a look-up: see Channel.look_up
     locale: str = ""
     is_bot: bool = False
+    timezone: str = field(default="", kw_only=True)
     anonymous: bool = False  # a stand-in that many people share, so never admitted
     colleague: bool | None = None  # a full member of the bot's organisation; None if this message does not tell
 

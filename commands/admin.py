@@ -140,6 +140,11 @@ async def service_status(ctx: Context) -> list[str]:
         for channel in ctx.hub.channel_statuses()
         if ctx.scope in (None, homes.get(channel.name, default))
     ]
+    for channel, chat, reason, count in (await ctx.db.read(outbox.parked, ctx.scope))[:5]:
+        parked = ctx.voice.say(
+            "Parked until someone writes in {channel} {chat}: {count}.", channel=channel, chat=chat, count=count
+        )
+        lines.append(f"{parked} {literal(reason)}")
     if dead := await ctx.db.read(outbox.count_dead, ctx.scope):
         lines.append(ctx.voice.say("Messages that could not be delivered: {count}. The newest:", count=dead))
         for channel, chat, reason, reference in await ctx.db.read(outbox.newest_dead, ctx.scope, 5):

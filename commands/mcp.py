@@ -47,8 +47,8 @@ def _described(voice: Voice, link: Link) -> str:
 
 
 # Under both names, or a slip would hand the secret to the model as an ordinary message.
-@command("secrets", later("[NAME value | forget NAME]"), listed=False)
-@command("secret", later("[NAME value | forget NAME]"))
+@command("secrets", later("[NAME value | forget NAME]"), listed=False, sealed=True)
+@command("secret", later("[NAME value | forget NAME]"), sealed=True)
 async def secret(ctx: Context, text: str) -> str | Reply:
     """Keep your own keys for connected services"""
     try:

@@ -143,6 +143,7 @@ class Command:
     admin: bool
     listed: bool
     ignores_text: bool
+    sealed: bool  # its arguments are encrypted before they are stored
     personal: bool  # in a group, its reply is for the sender alone where the platform can do that
 
     def open_to(self, role: str, settings: Sections) -> bool:
@@ -165,6 +166,7 @@ def command(
     admin: bool = False,
     listed: bool = True,
     ignores_text: bool = False,
+    sealed: bool = False,
     personal: bool = False,
 ) -> Callable[[Handler], Handler]:
     """Declare a command, with its docstring as help. After a crash it may run again, so that must be harmless.
@@ -173,7 +175,7 @@ def command(
     """
 
     def register(run: Handler) -> Handler:
-        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text, personal)
+        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text, sealed, personal)
         return run
 
     return register

@@ -25,6 +25,7 @@ from storage import accounts, codes, conversations, inbox, linking, outbox, pair
 from storage.database import Database, Unavailable
 from storage.inbox import Kind, Message
 from storage.people import Known
+from storage.secrets import Sealer
 
 log = structlog.get_logger()
 DEBOUNCE_SECONDS = 1.0
@@ -36,6 +37,11 @@ class Admitted(NamedTuple):
     allowed: bool
     row: Message | None = None  # None if nothing new was stored
     express: bool = False
+
+
+def _secret_command(text: str) -> Invocation | None:
+    invoked = recognise(text)
+    return invoked if invoked and invoked.text and invoked.command and invoked.command.sealed else None
 
 
 class Admission:
@@ -54,6 +60,7 @@ class Admission:
         self._for_agent, self._resume = for_agent, resume
         self._db, self._config, self._link, self._stored = db, config, link, stored
         self._account = link.account
+        self._sealer = Sealer(config.home.root)
         self._in_order = asyncio.Lock()
         self._floods = floods.Floods()
         self._directory = link.channel if isinstance(link.channel, Directory) else None
@@ -77,10 +84,19 @@ class Admission:
 
     async def _accept(self, messages: Sequence[Inbound], state: Mapping[str, str]) -> list[bool]:
         async with self._in_order:
-            results = await self._store(await self._with_standings(messages), state)
+            safe = [await self._without_secrets(message) for message in messages]
+            results = await self._store(await self._with_standings(safe), state)
         for message, result in zip(messages, results, strict=True):
             self._stored(self._link, message, result)
         return [result.allowed for result in results]
+
+    async def _without_secrets(self, message: Inbound) -> Inbound:
+        """Before the commit, since what has once been stored lingers in the database's log and free space."""
+        if message.quote and _secret_command(message.quote.text):
+            message = replace(message, quote=None)
+        if invoked := _secret_command(message.text):
+            return replace(message, text=f"/{invoked.name} {await self._sealer.seal(invoked.text)}")
+        return message
 
     async def _with_standings(self, messages: Sequence[Inbound]) -> Sequence[Inbound]:
         """Where messages do not say who is in the team, ask about the senders of whom nothing is stored."""

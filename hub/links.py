@@ -100,7 +100,8 @@ class Link:
             except Exception as error:  # noqa: BLE001 - whatever an adapter raises must not block the chat
                 log.warning("no name for a sender", channel=self.name, reason=logs.reason(error))
                 return sender
-        return replace(sender, name=self._senders[sender.id].name, locale=self._senders[sender.id].locale)
+        found = self._senders[sender.id]
+        return replace(sender, name=found.name, locale=found.locale, timezone=found.timezone)
 
     async def complete(self, message: Inbound) -> Inbound:
         """The message with its quote and its files' names, as far as the platform tells."""

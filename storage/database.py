@@ -49,6 +49,12 @@ class Database(ABC):
     async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """All or nothing, and on disk when it returns. If the caller is cancelled it may still commit."""
 
+    async def write_unsynced(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Survives kill -9, but a power cut before the next `write` may undo it. Only for what is then redone."""
+        return await self.write(query, *args, **kwargs)
+
     @abstractmethod
     async def close(self) -> None: ...
 

@@ -31,7 +31,7 @@ class Sealer:
         self._key_file = home / KEY_FILE
 
     async def seal(self, value: str) -> str:
-        return await asyncio.to_thread(lambda: self._keys.encrypt(value.encode()).decode())
+        return await asyncio.to_thread(lambda: self._keys.encrypt(value.encode(errors="replace")).decode())
 
     async def unseal(self, sealed: str) -> str:
         return await asyncio.to_thread(self._open, sealed)

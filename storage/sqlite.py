@@ -48,7 +48,7 @@ class Sqlite(Database):
             if not only_read:
                 migrate(self._writer)
             self._driver.commit()
-            self._driver.execute("PRAGMA foreign_keys=ON")
+            self._driver.executescript("PRAGMA foreign_keys=ON; PRAGMA wal_checkpoint(PASSIVE)")
         except (DatabaseError, sqlite3.DatabaseError) as error:
             raise StorageError(f"{path} cannot be opened: {getattr(error, 'orig', error)}") from error
         self._jobs: list[Job] = []
@@ -68,6 +68,25 @@ class Sqlite(Database):
         self._jobs.append((lambda: query(self._writer, *args, **kwargs), result))
         self._flushing = self._flushing or asyncio.create_task(self._flush())
         return await result
+
+    async def write_unsynced(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        if self._flushing:  # a sync is being paid for anyway
+            return await self.write(query, *args, **kwargs)
+        try:
+            # Nor a checkpoint, which would wait for the disk on the loop.
+            self._driver.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0; BEGIN IMMEDIATE")
+            result = query(self._writer, *args, **kwargs)
+            self._driver.commit()
+        except Exception as error:
+            self._driver.rollback()
+            if _blames_the_database(error):
+                raise self._unavailable(error) from error
+            raise
+        finally:
+            self._driver.executescript("PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=1000")
+        return result
 
     async def close(self) -> None:
         if self._flushing:

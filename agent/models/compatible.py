@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import aiohttp
 import orjson
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.language_models.chat_models import agenerate_from_stream
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, SystemMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 from yarl import URL
 
@@ -112,6 +113,20 @@ class CompatibleChat(BaseChatModel):
         """Takes schemas in OpenAI's own form."""
         return self.bind(tools=tools, **kwargs)
 
+    async def astream(  # type: ignore[override]
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[BaseMessage]:
+        """With no callback listening, skip the base class's copies of every message and chunk for them."""
+        callbacks = ensure_config(config).get("callbacks")
+        unheard = isinstance(callbacks, BaseCallbackManager) and not (callbacks.handlers or self.callbacks)
+        direct = unheard and isinstance(input, list) and isinstance(input[0], SystemMessage)
+        chunks = (
+            self._read(cast(list[BaseMessage], input), **kwargs) if direct else super().astream(input, config, **kwargs)
+        )
+        async with aclosing(cast(AsyncGenerator[BaseMessage, None], chunks)):
+            async for chunk in chunks:
+                yield chunk
+
     def _generate(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("An aiohttp session can only be used asynchronously")
 
@@ -125,6 +140,13 @@ class CompatibleChat(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
+        async with aclosing(self._read(messages, stop, **kwargs)) as chunks:
+            async for chunk in chunks:
+                yield ChatGenerationChunk(message=chunk)
+
+    async def _read(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
+    ) -> AsyncGenerator[AIMessageChunk, None]:
         options = self.options
         kwargs |= kwargs.pop("extra_body", {})
         body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
@@ -134,7 +156,7 @@ class CompatibleChat(BaseChatModel):
             ) as response:
                 if response.ok:
                     async for chunk in read_answer(response):
-                        yield ChatGenerationChunk(message=chunk)
+                        yield chunk
                     return
                 complaint = await error_text(response)
             if last_try or response.status not in (400, 422) or not _mend(body, complaint):

@@ -103,7 +103,9 @@ class Slack(Channel[SlackSettings]):
             return sender
         user = (await self._api.get("users.info", user=sender.id, include_locale=True))["user"]
         self._directory.note(user)
-        return replace(sender, name=self._reader.names[user["id"]], locale=user.get("locale", ""))
+        return replace(
+            sender, name=self._reader.names[user["id"]], locale=user.get("locale", ""), timezone=user.get("tz") or ""
+        )
 
     async def standings(self, users: Collection[str]) -> dict[str, Standing]:
         return await self._directory.standings(users)

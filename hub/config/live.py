@@ -34,7 +34,7 @@ def _needing_restart(settings: Settings) -> object:
 
 class Config:
     def __init__(self, home: Home) -> None:
-        self._home = home
+        self.home = home
         self._inherited = {name: value for name, value in os.environ.items() if value}
         self._stamps = (_stamp(home.config), _stamp(home.env))
         self._exported: dict[str, str] = {}
@@ -73,12 +73,12 @@ class Config:
         return {"agent": channel.agent, "channel_model": channel.model} if channel else {}
 
     def _read(self) -> Settings:
-        saved, document = read_env(self._home), read_document(self._home)
+        saved, document = read_env(self.home), read_document(self.home)
         if self._had_keys and not document:  # an editor is halfway through saving
-            raise StartError(f"{self._home.config} is empty or gone")
+            raise StartError(f"{self.home.config} is empty or gone")
         env = saved | self._inherited
         logs.hide_secrets_in(env)
-        settings = read_settings(self._home, env, document)
+        settings = read_settings(self.home, env, document)
         logs.hide_secrets_in(settings.model_dump())
         # Model classes and proxy look-ups read the environment themselves.
         for name in self._exported.keys() - saved.keys():
@@ -90,7 +90,7 @@ class Config:
 
     def _build(self, settings: Settings) -> Models:
         assert self._http
-        agents, models = agent_names(self._home.root, settings), [model.name for model in settings.models]
+        agents, models = agent_names(self.home.root, settings), [model.name for model in settings.models]
         named = [("agent.default", settings.agent.default, agents)]
         for name, channel in settings.channels.items():
             named += [
@@ -99,14 +99,14 @@ class Config:
             ]
         for key, value, known in named:
             if value and value not in known:
-                raise StartError(f"{self._home.config}: {key}: there is no {value!r}; use one of {', '.join(known)}")
+                raise StartError(f"{self.home.config}: {key}: there is no {value!r}; use one of {', '.join(known)}")
         try:
             return Models(settings.models, self._http)
         except ValueError as error:
-            raise StartError(f"{self._home.config}: {logs.redact(str(error))}") from None
+            raise StartError(f"{self.home.config}: {logs.redact(str(error))}") from None
 
     def _refresh(self) -> None:
-        stamps = (_stamp(self._home.config), _stamp(self._home.env))
+        stamps = (_stamp(self.home.config), _stamp(self.home.env))
         if stamps == self._stamps or not self._http:
             return
         self._stamps = stamps

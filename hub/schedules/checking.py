@@ -56,6 +56,12 @@ def may_schedule(role: str, settings: Settings, *, reminder: bool) -> bool:
 
 async def check_destinations(shop: Workshop, job: Job, setting: Setting) -> None:
     for place, destination in zip(job.task.to, setting.destinations, strict=True):
+        account, links = destination.account, shop.links
+        link = links.by_account.get(account.id) or next((each for each in links.all if each.name == account.name), None)
+        if not link or link.state == "failed":  # nobody would get what the run costs
+            raise Refusal(
+                later("The channel of {chat} is switched off, or its credentials are refused."), chat=place.name
+            )
         if not await sharing.may_write(shop, setting.owner.id, destination):
             message = later("{owner} is not in {chat}, so a job of theirs cannot post there. Try `--to me`.")
             raise Refusal(message, owner=setting.owner.name, chat=place.name)

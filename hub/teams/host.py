@@ -67,7 +67,7 @@ class TeamHost:
         known = await db.read(people.find, account, user)
         locales = (known.person.language, known.person.locale) if known else ()
         voice = Voice(language_of(*locales, settings.language), account.command_prefix)
-        admitted = known is not None and await db.read(access.is_admitted, self._config, known.person.id)
+        admitted = await db.read(access.is_admitted, self._config, known.person.id) if known else False
         if not (known and admitted):
             return [("Hubbub", parse(voice.say("Write to me in the Messages tab to begin.")))]
         entered = await db.write(conversations.enter, account.id, chat, "", user_id=user, route="", addressed_at=0)

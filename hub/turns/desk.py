@@ -108,6 +108,8 @@ class Desk:
                 aside=aside,
             )
             try:
+                if invocation.text and invocation.command and invocation.command.sealed:
+                    invocation = invocation._replace(text=await self._sealer.unseal(invocation.text))
                 return await dispatch.run(ctx, invocation)
             except Unavailable:
                 raise

@@ -24,7 +24,7 @@ from commands.voice import Voice, later
 from hub import logs, records
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.tasks import Background, back_off
-from storage import inbox, outbox, people
+from storage import choices, inbox, outbox, people, scopes
 from storage.conversations import Conversation
 from storage.files import Files, settle
 from storage.inbox import Message
@@ -103,7 +103,12 @@ class Intake:
         message = records.inbound(row)
         if message.sender.name or not (link := await self._links.wait_for(conversation.account.id, 3)):
             return message
-        return replace(message, sender=await link.look_up(message.sender))
+        sender = await link.look_up(message.sender)
+        if sender.timezone and row.person_id:
+            zone = (scopes.person(row.person_id), "platform_timezone")
+            if await self._db.read(choices.get, *zone) != sender.timezone:
+                await self._db.write(choices.choose, *zone, sender.timezone)
+        return replace(message, sender=sender)
 
     async def _completed(self, row: Message, message: Inbound, conversation: Conversation) -> Inbound:
         whole = message

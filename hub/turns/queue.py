@@ -148,7 +148,8 @@ class Queue:
         self, conversation: Conversation, job: StartJob | None = None, make: Callable[[Claim], Turn] | None = None
     ) -> None:
         settings, count = self._config.settings, conversation.id not in self._counted
-        held = await self._db.write(claim, conversation, settings.timezone.key, count=count, job=job)
+        # The messages are safe in the inbox, and whatever the turn does next is synced along with this.
+        held = await self._db.write_unsynced(claim, conversation, settings.timezone.key, count=count, job=job)
         if not held:
             return
         self._counted[conversation.id] = held.turn

@@ -86,6 +86,7 @@ class Turn:
         opener, shop = self._claim.opener, self._shop
         structlog.contextvars.bind_contextvars(trace=opener.trace)
         message = await shop.intake.named(opener, self._conversation)
+        self.choices = {"platform_timezone": message.sender.timezone, **self.choices}  # new at a first message
         locales = (self._claim.person.language, message.sender.locale, self._default_language)
         self.to = Recipient.answering(message, self._conversation, opener.id, *locales)
         if link := shop.links.by_account.get(self._conversation.account.id):

@@ -178,6 +178,7 @@ class Slack(Platform):
         self.unfurls: list[str] = []  # links that Slack was left free to fetch
         self.retry_delays, self.rate_limits, self.stream_seconds = retry_delays, rate_limits, stream_seconds
         self.throttled: list[str] = []
+        self.zones: dict[str, str] = {}  # by user
         self.pings: list[str] = []
         self.calls: Counter[str] = Counter()
         self.reactions: dict[str, set[str]] = defaultdict(set)  # by message ts
@@ -789,6 +790,7 @@ class Slack(Platform):
             case "users.info":
                 need(args.get("user") in self._users, "user_not_found")
                 locale = {"locale": "en-US"} if flag(args.get("include_locale")) else {}
+                locale["tz"] = self.zones.get(args["user"])
                 return {"user": self._user(args["user"]) | locale}
             case "users.list":
                 return {

@@ -11,6 +11,28 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "chat_lines",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("sent_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_chat_lines")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_chat_lines_scope"), "chat_lines", ["scope", "sent_at"], unique=False)
+    op.create_table(
+        "choices",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_choices")),
+        sa.UniqueConstraint("scope", "key", name=op.f("uq_choices_scope")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "codes",
         sa.Column("id", Id, nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
@@ -18,6 +40,78 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_codes")),
         sa.UniqueConstraint("digest", name=op.f("uq_codes_digest")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "installations",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("modelled_on", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_installations")),
+        sa.UniqueConstraint("name", name=op.f("uq_installations_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "mcp_listings",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("link", sa.Text(), nullable=False),
+        sa.Column("tools", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_mcp_listings")),
+        sa.UniqueConstraint("link", name=op.f("uq_mcp_listings_link")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "memory_passages",
+        sa.Column("shelf_id", Id, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("thread_id", Id, nullable=False),
+        sa.Column("first_row", Id, nullable=False),
+        sa.Column("last_row", Id, nullable=False),
+        sa.PrimaryKeyConstraint("shelf_id", "number", name=op.f("pk_memory_passages")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "memory_postings",
+        sa.Column("shelf_id", Id, nullable=False),
+        sa.Column("term", sa.Integer(), nullable=False),
+        sa.Column("block", sa.Integer(), nullable=False),
+        sa.Column("members", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("shelf_id", "term", "block", name=op.f("pk_memory_postings")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "memory_shelves",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("last_number", sa.Integer(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("cleared_through", Id, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_shelves")),
+        sa.UniqueConstraint("scope", "agent", "kind", name=op.f("uq_memory_shelves_scope")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_secrets")),
+        sa.UniqueConstraint("owner", "name", name=op.f("uq_secrets_owner")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "spending",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_spending")),
+        sa.UniqueConstraint("scope", "day", "currency", name=op.f("uq_spending_scope")),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -74,7 +168,6 @@ def upgrade() -> None:
         sa.Column("audience", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
-        sa.Column("model", sa.Text(), nullable=False),
         sa.Column("route", sa.Text(), nullable=False),
         sa.Column("addressed_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["account_id"], ["accounts.id"], name=op.f("fk_conversations_account_id")),
@@ -92,6 +185,7 @@ def upgrade() -> None:
         sa.Column("person_id", Id, nullable=False),
         sa.Column("own_person_id", Id, nullable=False),
         sa.Column("paired", sa.Boolean(), nullable=False),
+        sa.Column("standing", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["own_person_id"], ["people.id"], name=op.f("fk_identities_own_person_id")),
         sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_identities_person_id")),
         sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_identities_workspace_id")),
@@ -101,11 +195,34 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_identities_person_id"), "identities", ["person_id"], unique=False)
     op.create_table(
+        "memory_switches",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("off", sa.Boolean(), nullable=False),
+        sa.Column("changed_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_memory_switches_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_switches")),
+        sa.UniqueConstraint("person_id", name=op.f("uq_memory_switches_person_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "skill_switches",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_skill_switches_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_skill_switches")),
+        sa.UniqueConstraint("person_id", "name", name=op.f("uq_skill_switches_person_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "asks",
         sa.Column("id", Id, nullable=False),
         sa.Column("conversation_id", Id, nullable=False),
         sa.Column("person_id", Id, nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("is_question", sa.Boolean(), nullable=False),
+        sa.Column("outbox_id", Id, nullable=True),
         sa.Column("settled_by", Id, nullable=True),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -149,6 +266,7 @@ def upgrade() -> None:
         sa.Column("conversation_id", Id, nullable=False),
         sa.Column("other_person_id", Id, nullable=True),
         sa.Column("other_conversation_id", Id, nullable=True),
+        sa.Column("accepted", sa.Boolean(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_linkings_conversation_id")),
         sa.ForeignKeyConstraint(
@@ -174,6 +292,7 @@ def upgrade() -> None:
         sa.Column("parts_sent", sa.Integer(), nullable=False),
         sa.Column("message_id", sa.Text(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("claimed_at", sa.Double(), nullable=True),
         sa.Column("failing_since", sa.Double(), nullable=True),
         sa.Column("maybe_doubled", sa.Boolean(), nullable=False),
         sa.Column("error", sa.Text(), nullable=False),
@@ -211,6 +330,7 @@ def upgrade() -> None:
         sa.Column("locale", sa.Text(), nullable=False),
         sa.Column("conversation_id", Id, nullable=False),
         sa.Column("told_at", sa.Double(), nullable=False),
+        sa.Column("denied", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["account_id"], ["accounts.id"], name=op.f("fk_pairings_account_id")),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_pairings_conversation_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_pairings")),
@@ -219,10 +339,60 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "schedules",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("workspace_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("offered_to", Id, nullable=True),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("made_by", sa.Text(), nullable=False),
+        sa.Column("shared", sa.Boolean(), nullable=False),
+        sa.Column("in_terminal", sa.Boolean(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=True),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("rule", sa.JSON(), nullable=False),
+        sa.Column("task", sa.JSON(), nullable=False),
+        sa.Column("recall", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_schedules_conversation_id")),
+        sa.ForeignKeyConstraint(["offered_to"], ["people.id"], name=op.f("fk_schedules_offered_to")),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_schedules_person_id")),
+        sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_schedules_workspace_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_schedules")),
+        sa.UniqueConstraint("made_by", name=op.f("uq_schedules_made_by")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_schedules_next_at"), "schedules", ["next_at"], unique=False)
+    op.create_index(op.f("ix_schedules_person_id"), "schedules", ["person_id"], unique=False)
+    op.create_table(
+        "skill_versions",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("workspace_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("for_owner", sa.Boolean(), nullable=False),
+        sa.Column("for_workspace", sa.Boolean(), nullable=False),
+        sa.Column("settled_by", Id, nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_skill_versions_conversation_id")
+        ),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_skill_versions_person_id")),
+        sa.ForeignKeyConstraint(["settled_by"], ["people.id"], name=op.f("fk_skill_versions_settled_by")),
+        sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_skill_versions_workspace_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_skill_versions")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_skill_versions_person_id"), "skill_versions", ["person_id", "name"], unique=False)
+    op.create_table(
         "threads",
         sa.Column("id", Id, nullable=False),
         sa.Column("conversation_id", Id, nullable=False),
         sa.Column("parent_turn_id", Id, nullable=True),
+        sa.Column("title", sa.Text(), nullable=False),
         sa.Column("window_start", Id, nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_threads_conversation_id")),
@@ -230,6 +400,46 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_threads_conversation_id"), "threads", ["conversation_id", "id"], unique=False)
+    op.create_table(
+        "goals",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("thread_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("continuations", sa.Integer(), nullable=False),
+        sa.Column("stalls", sa.Integer(), nullable=False),
+        sa.Column("evidence", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_goals_person_id")),
+        sa.ForeignKeyConstraint(["thread_id"], ["threads.id"], name=op.f("fk_goals_thread_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_goals")),
+        sa.UniqueConstraint("thread_id", name=op.f("uq_goals_thread_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "memory_cursors",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("thread_id", Id, nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("last_row", Id, nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["thread_id"], ["threads.id"], name=op.f("fk_memory_cursors_thread_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_cursors")),
+        sa.UniqueConstraint("thread_id", "job", name=op.f("uq_memory_cursors_thread_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "schedule_posts",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("run_id", Id, nullable=False),
+        sa.Column("outbox_id", Id, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["outbox_id"], ["outbox.id"], name=op.f("fk_schedule_posts_outbox_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_schedule_posts")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_schedule_posts_run_id"), "schedule_posts", ["run_id"], unique=False)
+    op.create_index(op.f("ix_schedule_posts_state"), "schedule_posts", ["state"], unique=False)
     op.create_table(
         "turns",
         sa.Column("id", Id, nullable=False),
@@ -245,6 +455,8 @@ def upgrade() -> None:
         sa.Column("input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("output_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("context_tokens", sa.Integer(), nullable=False),
+        sa.Column("costs", sa.JSON(), nullable=True),
         sa.Column("error", sa.Text(), nullable=False),
         sa.Column("changed_files", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], name=op.f("fk_turns_conversation_id")),
@@ -264,6 +476,51 @@ def upgrade() -> None:
         postgresql_where=sa.text("state = 'running'"),
     )
     op.create_table(
+        "memory_facts",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("shelf_id", Id, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("core", sa.Boolean(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("person_id", Id, nullable=True),
+        sa.Column("turn_id", Id, nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("replaced_by", Id, nullable=True),
+        sa.Column("forgotten_through", Id, nullable=True),
+        sa.Column("traces", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_memory_facts_person_id")),
+        sa.ForeignKeyConstraint(["shelf_id"], ["memory_shelves.id"], name=op.f("fk_memory_facts_shelf_id")),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], name=op.f("fk_memory_facts_turn_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_facts")),
+        sa.UniqueConstraint("shelf_id", "number", name=op.f("uq_memory_facts_shelf_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_memory_facts_digest"), "memory_facts", ["digest"], unique=False)
+    op.create_index("memory_profiles", "memory_facts", ["shelf_id", "state", "core", "id"], unique=False)
+    op.create_table(
+        "schedule_runs",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("schedule_id", Id, nullable=False),
+        sa.Column("inbox_id", Id, nullable=True),
+        sa.Column("turn_id", Id, nullable=True),
+        sa.Column("preview_in", Id, nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("gathered", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(["inbox_id"], ["inbox.id"], name=op.f("fk_schedule_runs_inbox_id")),
+        sa.ForeignKeyConstraint(["preview_in"], ["conversations.id"], name=op.f("fk_schedule_runs_preview_in")),
+        sa.ForeignKeyConstraint(["schedule_id"], ["schedules.id"], name=op.f("fk_schedule_runs_schedule_id")),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], name=op.f("fk_schedule_runs_turn_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_schedule_runs")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_schedule_runs_inbox_id"), "schedule_runs", ["inbox_id"], unique=False)
+    op.create_index(op.f("ix_schedule_runs_schedule_id"), "schedule_runs", ["schedule_id", "id"], unique=False)
+    op.create_table(
         "transcript",
         sa.Column("id", Id, nullable=False),
         sa.Column("thread_id", Id, nullable=False),
@@ -276,3 +533,14 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_transcript_thread_id"), "transcript", ["thread_id", "id"], unique=False)
+    op.create_table(
+        "memory_vectors",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("fact_id", Id, nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["fact_id"], ["memory_facts.id"], name=op.f("fk_memory_vectors_fact_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_vectors")),
+        sa.UniqueConstraint("fact_id", name=op.f("uq_memory_vectors_fact_id")),
+        sqlite_autoincrement=True,
+    )
