@@ -155,7 +155,7 @@ async def long(stage: Stage) -> Figures:
         await asyncio.sleep(0.1)
     turns = [call.body for call in stage.model.calls if call.is_turn][1:]
     prompts = [json.dumps([body["tools"], body["messages"]])[:-2] for body in turns]
-    kept = [len(os.path.commonprefix(pair)) / len(pair[0]) for pair in itertools.pairwise(prompts)]
+    kept = [len(os.path.commonprefix(pair)) / len(pair[0]) for pair in itertools.pairwise(prompts)]  # noqa: RUF071
     return {
         "turns 141-150 p50, ms": median(times[-10:]),
         "disk per turn, KB": (stage.bot.disk_kb() - disk) / len(times),
