@@ -167,6 +167,10 @@ class Channel(ABC, Generic[S]):
         """Show or update an answer in progress. Returns a handle that still works after a restart."""
         raise Rejected(f"{self.title} shows no previews")
 
+    def mirror(self, chat: str, text: str, status: str) -> None:
+        """Told of every change to an answer in progress, at once. For a channel that shows it in this process."""
+        return
+
     async def typing(self, to: Address) -> None:
         return None
 

@@ -11,7 +11,8 @@ class StartError(Exception):
 
 
 class Home:
-    SOCKET = "hubbub.sock"
+    SOCKET = "hubbub.sock"  # for `hubbub chat`
+    API_SOCKET = "api.sock"  # the HTTP API, as the owner
 
     def __init__(self, root: Path | None = None) -> None:
         self.root = (root or Path(os.environ.get("HUBBUB_HOME") or "~/.hubbub")).expanduser().absolute()
@@ -30,22 +31,22 @@ class Home:
 
     # A socket's path may not pass about 100 bytes, so both ends name it from inside the folder.
 
-    def listen(self) -> socket.socket:
-        """The local socket, which only the owner can open. Call it while holding the lock."""
+    def listen(self, name: str = SOCKET) -> socket.socket:
+        """A local socket, which only the owner can open. Call it while holding the lock."""
         server = socket.socket(socket.AF_UNIX)
         with chdir(self.root):
-            Path(self.SOCKET).unlink(missing_ok=True)
-            server.bind(self.SOCKET)
-            Path(self.SOCKET).chmod(0o600)
+            Path(name).unlink(missing_ok=True)
+            server.bind(name)
+            Path(name).chmod(0o600)
         server.listen()
         return server
 
-    def connect(self) -> socket.socket | None:
+    def connect(self, name: str = SOCKET) -> socket.socket | None:
         """A connection to the running service, if there is one."""
         client = socket.socket(socket.AF_UNIX)
         try:
             with chdir(self.root):
-                client.connect(self.SOCKET)
+                client.connect(name)
         except (FileNotFoundError, ConnectionRefusedError):
             client.close()
             return None

@@ -120,8 +120,8 @@ class Links:
 
     @property
     def chats(self) -> list[Link]:
-        """The configured channels, without the terminal."""
-        return [link for link in self.all if link.channel.settings.platform != accounts.TERMINAL]
+        """The configured channels, without the terminal and the web."""
+        return [link for link in self.all if link.channel.settings.platform not in (accounts.TERMINAL, accounts.DIRECT)]
 
     async def wait_for(self, account_id: int, seconds: float) -> Link | None:
         """A turn that resumes at start-up may be ahead of its channel."""

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 
 import structlog
 from filelock import FileLock, Timeout
+from starlette.types import ASGIApp
 
 from agent.graph import Agent
 from agent.toolset import Resources
@@ -21,6 +22,7 @@ from hub.admission import Admission, Admitted
 from hub.config.live import Config
 from hub.config.schema import adapter
 from hub.delivery.courier import Courier
+from hub.direct import Direct, DirectAdmission
 from hub.home import Home, StartError
 from hub.hub_toolset import HubToolset
 from hub.links import NETWORK_FAILURES, Link, Links
@@ -52,6 +54,7 @@ class Service:
         self.config = Config(home)
         self.links = Links()
         self.admin_code = ""  # set while no chat has an admin
+        self._directs: dict[int, tuple[Link, asyncio.Event]] = {}
         self._stopping = asyncio.Event()
         self._drain_seconds = 0.0
 
@@ -67,10 +70,14 @@ class Service:
                 await self._workspaces.start()
             for toolset in self._agent.toolsets:
                 self._background.spawn(toolset.run())
+            listeners = [stack.enter_context(self._home.listen(Home.API_SOCKET))]
             if not self._terminal_only:
-                await stack.enter_async_context(
-                    web.serving(web.application(self.links, self.db, self._workspaces), self.config.settings.server)
-                )
+                listeners.append(stack.enter_context(web.bind(self.config.settings.server)))
+            app = web.application(self.links, self.db, self._workspaces, self._faces)
+            await stack.enter_async_context(web.serving(app, listeners))
+            if not self._terminal_only:
+                for workspace_id in await self.db.read(accounts.direct_workspaces):
+                    await self._direct(workspace_id)
                 if self.links.chats and not await self.db.read(people.has_chat_admin):
                     self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
                 await self._queue.resume()
@@ -78,6 +85,7 @@ class Service:
             self._background.spawn(self._recover())
             for link in configured:
                 self._run(link)
+            await configured[0].settled.wait()  # the terminal, which makes the owner
             started()
             await self._stopping.wait()
             await self._drain()
@@ -108,7 +116,9 @@ class Service:
         self._agent = Agent(home.root, [kind(resources) for kind in TOOLSETS])
         self._intake = Intake(self.links, files, self._background, resources)
         self._courier = Courier(self.db, self.links, files, vault := Vault(self.db, home.root))
-        shop = Workshop(self.db, files, self.links, self._intake, self._courier, self._background, resources)
+        self._shop = shop = Workshop(
+            self.db, files, self.links, self._intake, self._courier, self._background, resources
+        )
         self._queue = Queue(shop, self.config, self._agent)
         self._workspaces = self._queue.desk.workspaces = Workspaces(self.db, self.config, self.links, vault, self._run)
         for toolset in self._agent.toolsets:
@@ -117,6 +127,25 @@ class Service:
         stack.push_async_callback(self._background.close)
         stack.push_async_callback(self._courier.lanes.close)
         stack.push_async_callback(self._queue.close)
+
+    def _faces(self) -> ASGIApp:
+        from hub.api.app import build
+        from hub.services.core import Hub
+
+        return build(
+            Hub(self, self._home, self.config, self._shop, self._queue, (*self._agent.toolsets,), self._direct)
+        )
+
+    async def _direct(self, workspace_id: int) -> Link:
+        if workspace_id not in self._directs:
+            name = await self.db.read(accounts.workspace_name, workspace_id)
+            channel = Direct(name, self._home.files / "staged", self._shop.resources.http)
+            link = Link(accounts.DIRECT, channel)
+            if self._directs.setdefault(workspace_id, (link, channel.listening))[0] is link:
+                self._background.spawn(link.run(self.db, self._attach))
+        link, listening = self._directs[workspace_id]
+        await listening.wait()
+        return link
 
     async def _drain(self) -> None:
         """Let running turns finish and be delivered. New messages are still stored, for the next start."""
@@ -148,15 +177,16 @@ class Service:
             raise BadCredentials(f"this is the same bot as the channel {twin.name}")
         if account.platform == accounts.TERMINAL:
             await self.db.write(people.pair, account, OWNER, "Owner", "admin")
-            if self._terminal_only:
-                await self._queue.resume(only_account=account.id)
+        if self._terminal_only:
+            await self._queue.resume(only_account=account.id)
         await self._courier.resume(account.id)
         self._background.spawn(self._publish_menu(link))
         if isinstance(link.channel, Hosted):
             link.channel.attend(host := TeamHost(self._queue.desk, self.config, account))
             if isinstance(link.channel, Directory):
                 self._background.spawn(host.call_the_roll(link.channel, lambda: link in self.links.all))
-        return Admission(self.db, self.config, link, self._agent.understands, self._stored, self._resume)
+        kind = DirectAdmission if isinstance(link.channel, Direct) else Admission
+        return kind(self.db, self.config, link, self._agent.understands, self._stored, self._resume)
 
     async def _resume(self) -> None:
         """Wake whatever is stored and unfinished."""

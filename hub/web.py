@@ -1,15 +1,16 @@
-"""The HTTP side: a health check, and the page to which an invited installation returns."""
+"""The HTTP server: a health check, the page to which an invited installation returns, and the rest on demand."""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from channels.markdown import parse, to_text
 from commands.voice import Refusal, Voice, language_of
@@ -20,7 +21,19 @@ from hub.teams.workspaces import REDIRECT_PATH, Workspaces
 from storage.database import Database
 
 
-def application(links: Links, db: Database, workspaces: Workspaces) -> Starlette:
+def _on_demand(build: Callable[[], ASGIApp]) -> ASGIApp:
+    """The console and the API cost a start and memory, which a service that only chats need not pay."""
+    built: list[asyncio.Future[ASGIApp]] = []
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if not built:
+            built.append(asyncio.ensure_future(asyncio.to_thread(build)))
+        await (await asyncio.shield(built[0]))(scope, receive, send)
+
+    return app
+
+
+def application(links: Links, db: Database, workspaces: Workspaces, build: Callable[[], ASGIApp]) -> Starlette:
     async def health(_: Request) -> JSONResponse:
         # 200 even when degraded: a supervisor must not restart every channel because one platform is down.
         states = {link.name: link.state for link in links.chats}
@@ -38,7 +51,7 @@ def application(links: Links, db: Database, workspaces: Workspaces) -> Starlette
             return PlainTextResponse(to_text(parse(refusal.told(voice))), 400)
         return PlainTextResponse(voice.say("Hubbub is installed. Write to it in Slack."))
 
-    return Starlette(routes=[Route("/healthz", health), Route(REDIRECT_PATH, installed)])
+    return Starlette(routes=[Route("/healthz", health), Route(REDIRECT_PATH, installed), Mount("", _on_demand(build))])
 
 
 class _Embedded(uvicorn.Server):
@@ -56,14 +69,14 @@ def bind(settings: Server) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving(app: Starlette, settings: Server) -> AsyncIterator[None]:
-    listener = bind(settings)
-    config = uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1)
+async def serving(app: Starlette, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app, log_config=None, lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=1
+    )
     server = _Embedded(config)
-    task = asyncio.create_task(server.serve([listener]))
+    task = asyncio.create_task(server.serve([*listeners]))
     try:
         yield
     finally:
         server.should_exit = True
         await task
-        listener.close()

@@ -9,6 +9,7 @@ from storage.tables.core import account_state, accounts, workspaces
 
 DEFAULT_WORKSPACE = "default"
 TERMINAL = "terminal"  # the platform of `hubbub chat`
+DIRECT = "web"  # that of the console and the API
 
 
 class Account(NamedTuple):
@@ -30,6 +31,14 @@ COLUMNS = [accounts.c[name] for name in Account._fields]
 
 def get(db: Connection, account_id: int) -> Account:
     return Account(*db.execute(select(*COLUMNS).where(accounts.c.id == account_id)).one())
+
+
+def workspace_name(db: Connection, workspace_id: int) -> str:
+    return str(db.scalar(select(workspaces.c.name).where(workspaces.c.id == workspace_id)))
+
+
+def direct_workspaces(db: Connection) -> list[int]:
+    return list(db.scalars(select(accounts.c.workspace_id).where(accounts.c.platform == DIRECT)))
 
 
 def register(

@@ -39,6 +39,8 @@ _PAIRED = exists().where(_LINKED.c.person_id == people.c.id, _LINKED.c.paired)
 _WHOSE = identities.join(people, people.c.id == identities.c.person_id)
 _KNOWN = select(*_COLUMNS, _PAIRED, *(identities.c[name] for name in Known._fields[2:])).select_from(_WHOSE)
 _FIND = _KNOWN.where(*(identities.c[name] == bindparam(name) for name in ("workspace_id", "realm", "user_id")))
+_OWN = _KNOWN.where(identities.c.own_person_id == bindparam("person"))
+_OWNER = select(identities.c.own_person_id).where(identities.c.realm == TERMINAL)
 _GET = select(*_COLUMNS).where(people.c.id == bindparam("person"))
 
 
@@ -57,6 +59,16 @@ def get(db: Connection, person_id: int) -> Person:
 def find(db: Connection, account: Account, user_id: str) -> Known | None:
     row = db.execute(_FIND, _key(account, user_id)).first()
     return _known(row) if row else None
+
+
+def by_own_id(db: Connection, own_id: int) -> Known | None:
+    """The identity that was made as that person, and whose it is now."""
+    row = db.execute(_OWN, {"person": own_id}).first()
+    return _known(row) if row else None
+
+
+def owner_id(db: Connection) -> int | None:
+    return db.execute(_OWNER).scalar()
 
 
 def identities_of(db: Connection, person_id: int) -> list[Known]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hub.cli import memory, schedule, skills
+from hub.cli import memory, schedule, skills, token, tui
 from hub.cli.errors import explained
 from hub.home import Home
 
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.add_typer(skills.app, name="skills")
 app.add_typer(memory.app, name="memory")
 app.add_typer(schedule.app, name="schedule")
+app.add_typer(token.app, name="token")
+app.command()(tui.tui)
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 
 

@@ -62,21 +62,26 @@ class Previews:
 
     def show(self, text: str) -> None:
         self._bubble.text, self._bubble.status = text, ""
-        self._changed.set()
+        self._note_change()
 
     def working(self, tools: Sequence[str]) -> None:
         using = self._recipient.voice.say("Using {tools}…", tools=", ".join(dict.fromkeys(tools))[:100])
         self._bubble.status = "\n".join([*self._plan, f"*{using}*"])
-        self._changed.set()
+        self._note_change()
 
     def plan(self, steps: Sequence[str], done: int) -> None:
         self._plan = [f"{'☑' if index < done else '☐'} {literal(step[:80])}" for index, step in enumerate(steps)]
         self._bubble.status = "\n".join(self._plan)
-        self._changed.set()
+        self._note_change()
 
     def next_bubble(self) -> None:
         """The text so far is in the outbox, and takes over its preview."""
         self._bubble = Bubble()
+        self._note_change()
+
+    def _note_change(self) -> None:
+        self._changed.set()
+        self._link.channel.mirror(self._to.chat, self._bubble.text, self._bubble.status)
 
     def close(self) -> None:
         self._task.cancel()

@@ -50,6 +50,8 @@ identities = table(
     column("standing", Text, ""),  # in the platform's team, where that is known: member, outsider or gone
     UniqueConstraint("workspace_id", "realm", "user_id"),
     Index(None, "person_id"),
+    Index(None, "own_person_id"),
+    Index(None, "realm"),
 )
 
 conversations = table(

@@ -1,0 +1,5 @@
+"""The langgraph protocol."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""The openai protocol."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""`hubbub tui`."""
+
+
+def tui() -> None:
+    """Work with the agent in a full-screen terminal."""

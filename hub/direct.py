@@ -1,0 +1,110 @@
+"""The channel behind the console, the API and the Python client.
+
+What it delivers is read back from the outbox and the transcript, so a send only tells whoever is watching.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+from sqlalchemy import Connection
+
+from channels.contract import Capabilities, Channel, Identity, Inbox
+from channels.errors import Rejected
+from channels.markdown import Document
+from channels.messages import Address, Attachment, Part, Sender, Upload
+from channels.settings import ChannelSettings
+from hub.admission import Admission
+from storage import people
+from storage.accounts import DIRECT
+from storage.people import Known
+
+MOST_UPLOAD_BYTES = 100 << 20
+
+
+@dataclass(eq=False)
+class Watcher:
+    """`changed` is set whenever the chat's text so far, its transcript or its outbox may have changed."""
+
+    text: str = ""  # of the step that the model is writing
+    status: str = ""
+    delivered: deque[Part] = field(default_factory=lambda: deque(maxlen=20))  # with what the outbox holds only sealed
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Direct(Channel[ChannelSettings]):
+    """One account for each workspace. A sender's id is a person's, and an attachment's ref is a staged file's name."""
+
+    title = "Web"
+    capabilities = Capabilities(max_text=1 << 30, max_upload=1 << 40, max_download=MOST_UPLOAD_BYTES, buttons=True)
+    inbox: Inbox
+
+    def __init__(self, workspace: str, staging: Path, http: aiohttp.ClientSession) -> None:
+        super().__init__(
+            ChannelSettings(platform=DIRECT, workspace=workspace, allowed_users=("*",), rate_limit=False), http
+        )
+        self.staging = staging
+        self.listening = asyncio.Event()
+        self._watchers: dict[str, set[Watcher]] = {}
+
+    async def identify(self) -> Identity:
+        return Identity(self.settings.workspace, "Hubbub")
+
+    async def listen(self, inbox: Inbox) -> None:
+        self.inbox = inbox
+        inbox.connected()
+        self.listening.set()
+        await asyncio.Event().wait()
+
+    @contextmanager
+    def watch(self, chat: str) -> Iterator[Watcher]:
+        self._watchers.setdefault(chat, set()).add(watcher := Watcher())
+        try:
+            yield watcher
+        finally:
+            self._watchers[chat].discard(watcher)
+            if not self._watchers[chat]:
+                del self._watchers[chat]
+
+    def mirror(self, chat: str, text: str, status: str) -> None:
+        for watcher in self._watchers.get(chat, ()):
+            watcher.text, watcher.status = text, status
+            watcher.changed.set()
+
+    def measure(self, document: Document) -> int:
+        return 0
+
+    async def send(self, to: Address, part: Part) -> str:
+        for watcher in self._watchers.get(to.chat, ()):
+            watcher.delivered.append(part)
+            watcher.changed.set()
+        return ""
+
+    async def send_file(self, to: Address, upload: Upload) -> str:
+        for watcher in self._watchers.get(to.chat, ()):
+            watcher.changed.set()
+        return ""
+
+    async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
+        try:
+            file = await asyncio.to_thread((self.staging / Path(attachment.ref).name).open, "rb")
+        except FileNotFoundError:
+            raise Rejected("the upload is gone") from None
+        with file:
+            while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                yield chunk
+
+
+class DirectAdmission(Admission):
+    """Its senders have signed in already."""
+
+    def _access(self) -> ChannelSettings:
+        settings: ChannelSettings = self._link.channel.settings
+        return settings
+
+    def _identify(self, db: Connection, sender: Sender) -> Known | None:
+        return people.by_own_id(db, int(sender.id))

@@ -1,0 +1,1 @@
+"""What the console, the API, the client and the workbench can do, each written once."""

@@ -1,0 +1,81 @@
+"""Who is asking, what they may ask of, and how a request is refused."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from sqlalchemy import Connection
+
+from agent.toolset import Toolset
+from hub.access import is_admitted
+from hub.config.live import Config
+from hub.home import Home
+from hub.links import Link
+from hub.turns.queue import Queue
+from hub.turns.turn import Workshop
+from storage import accounts, audit, people
+from storage.database import Database
+from storage.people import Person
+
+if TYPE_CHECKING:
+    from hub.service import Service
+
+T = TypeVar("T", bound=Toolset)
+
+
+class Problem(Exception):
+    """A request that is refused. The message is for the person; mark it with `later` so that it is translated."""
+
+    def __init__(self, status: int, message: str, field: str = "", **values: object) -> None:
+        super().__init__(message.format(**values))
+        self.status, self.message, self.field, self.values = status, message, field, values
+
+
+class Actor(NamedTuple):
+    person: Person
+    own_id: int  # who they were before any linking, which is what tokens and their direct chats belong to
+    workspace_id: int
+    owner: bool  # of the installation: sees every workspace, and may change its settings
+
+    @property
+    def admin(self) -> bool:
+        return self.person.role == "admin"
+
+    @property
+    def scope(self) -> int | None:
+        """The workspace that an admin may see; None is all."""
+        return None if self.owner else self.workspace_id
+
+
+def actor_of(db: Connection, config: Config, own_id: int) -> Actor | None:
+    """None once they are no longer admitted anywhere."""
+    known = people.by_own_id(db, own_id)
+    if not known or not is_admitted(db, config, known.person.id):
+        return None
+    owner = any(each.realm == accounts.TERMINAL for each in people.identities_of(db, known.person.id))
+    return Actor(known.person, own_id, known.workspace_id, owner)
+
+
+def note(db: Connection, actor: Actor, action: str, subject: object = "") -> None:
+    """Add to the audit log, in the transaction of the change itself. Never pass a secret."""
+    audit.add(db, actor.workspace_id, actor.person.id, action, str(subject))
+
+
+@dataclass(frozen=True)
+class Hub:
+    """The running service."""
+
+    service: "Service"
+    home: Home
+    config: Config
+    shop: Workshop
+    queue: Queue
+    toolsets: tuple[Toolset, ...]
+    direct: Callable[[int], Awaitable[Link]]  # a workspace's Direct channel, listening
+
+    @property
+    def db(self) -> Database:
+        return self.shop.db
+
+    def toolset(self, kind: type[T]) -> T:
+        return next(each for each in self.toolsets if isinstance(each, kind))

@@ -1,0 +1,1 @@
+"""The tables for chats in the console and the API."""

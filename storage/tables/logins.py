@@ -1,0 +1,28 @@
+"""The tables for signing in, and for what admins did."""
+
+from sqlalchemy import Column, Double, Index, Text, UniqueConstraint
+
+from storage.tables.columns import Prose, column, link, table
+
+tokens = table(
+    "tokens",
+    column("digest", Text),
+    column("kind", Text),  # api, session or link
+    link("person_id", "people"),  # an identity's own person
+    column("name", Prose),
+    column("created_at", Double),
+    Column("used_at", Double),
+    Column("expires_at", Double),
+    UniqueConstraint("digest"),
+    Index(None, "person_id"),
+)
+
+audit = table(
+    "audit",
+    link("workspace_id", "workspaces"),
+    link("person_id", "people"),
+    column("action", Text),
+    column("subject", Prose),
+    column("at", Double),
+    Index(None, "workspace_id", "id"),
+)
