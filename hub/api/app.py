@@ -7,10 +7,12 @@ from types import ModuleType
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
 
 from hub.api import langgraph, openai, rest
 from hub.api.auth import signed_in
 from hub.console import pages
+from hub.console.rendering import STATIC
 from hub.services.core import Hub, Problem
 
 
@@ -30,6 +32,7 @@ def build(hub: Hub) -> FastAPI:
         app.include_router(module.router, dependencies=guarded, include_in_schema=False)
         if public := getattr(module, "public", None):
             app.include_router(public, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
 
     @app.exception_handler(Problem)
     async def refuse(request: Request, problem: Problem) -> JSONResponse:

@@ -37,6 +37,7 @@ async def signed_in(request: Request, hub: TheHub) -> Actor:
 
     if not (actor := await hub.db.read(find)):
         raise Problem(401, later("Sign in, or send a token as `Authorization: Bearer`."))
+    request.state.actor = actor
     return actor
 
 
