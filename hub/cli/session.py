@@ -4,12 +4,12 @@ import json
 import os
 import socket
 import sys
-import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import NotRequired, TypedDict
 
+from hub.client.embedded import local_service
 from hub.home import Home, StartError
 
 
@@ -54,38 +54,13 @@ class Session:
 
 @contextmanager
 def open_session(home: Home, chat: str) -> Iterator[Session]:
-    with ExitStack() as stack:
-        if not (connection := home.connect()):
-            stack.enter_context(_own_service(home))
-            connection = home.connect()
-        if not connection:
+    with local_service(home, Home.SOCKET, _log_only_errors) as path, socket.socket(socket.AF_UNIX) as connection:
+        if connection.connect_ex(path):
             raise StartError(f"the local socket in {home.root} does not answer")
-        yield Session(stack.enter_context(connection), chat)
+        yield Session(connection, chat)
 
 
-@contextmanager
-def _own_service(home: Home) -> Iterator[None]:
-    import asyncio
-    from concurrent.futures import Future
-
+def _log_only_errors() -> None:
     from hub import logs
-    from hub.service import Service
 
     logs.configure("error", "text" if sys.stderr.isatty() else "json")
-    service = Service(home, terminal_only=True)
-    ready: Future[asyncio.AbstractEventLoop] = Future()
-
-    async def run() -> None:
-        try:
-            await service.run(lambda: ready.set_result(asyncio.get_running_loop()))
-        except Exception as error:  # noqa: BLE001 - raised again in the main thread
-            ready.set_exception(error)
-
-    thread = threading.Thread(target=lambda: asyncio.run(run()), daemon=True)
-    thread.start()
-    loop = ready.result()
-    try:
-        yield
-    finally:
-        loop.call_soon_threadsafe(service.stop, 0.5)
-        thread.join()

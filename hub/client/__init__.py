@@ -1,0 +1,1 @@
+"""The Python client. Import `Client`, `AsyncClient` and `HubbubError` from `hub`."""
