@@ -4,7 +4,6 @@ What it delivers is read back from the outbox and the transcript, so a send only
 """
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,11 +27,11 @@ MOST_UPLOAD_BYTES = 100 << 20
 
 @dataclass(eq=False)
 class Watcher:
-    """`changed` is set whenever the chat's text so far, its transcript or its outbox may have changed."""
+    """`stored` is set when the chat's transcript or outbox may have changed, and `changed` for its text too."""
 
     text: str = ""  # of the step that the model is writing
     status: str = ""
-    delivered: deque[Part] = field(default_factory=lambda: deque(maxlen=20))  # with what the outbox holds only sealed
+    stored: asyncio.Event = field(default_factory=asyncio.Event)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -72,21 +71,25 @@ class Direct(Channel[ChannelSettings]):
 
     def mirror(self, chat: str, text: str, status: str) -> None:
         for watcher in self._watchers.get(chat, ()):
+            if not (text and watcher.text) or status != watcher.status:  # a step begins or ends
+                watcher.stored.set()
             watcher.text, watcher.status = text, status
+            watcher.changed.set()
+
+    def stored(self, chat: str) -> None:
+        for watcher in self._watchers.get(chat, ()):
+            watcher.stored.set()
             watcher.changed.set()
 
     def measure(self, document: Document) -> int:
         return 0
 
     async def send(self, to: Address, part: Part) -> str:
-        for watcher in self._watchers.get(to.chat, ()):
-            watcher.delivered.append(part)
-            watcher.changed.set()
+        self.stored(to.chat)
         return ""
 
     async def send_file(self, to: Address, upload: Upload) -> str:
-        for watcher in self._watchers.get(to.chat, ()):
-            watcher.changed.set()
+        self.stored(to.chat)
         return ""
 
     async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:

@@ -1,0 +1,108 @@
+"""Erases what was said in a conversation, on any platform.
+
+The rows of its messages and turns stay, with no words in them: they hold what was spent, and tell a redelivery.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, TextClause, delete, exists, null, select, text, update
+
+from storage import conversations, scopes
+from storage.accounts import DIRECT
+from storage.conversations import Conversation
+from storage.tables import core
+from storage.tables.agent import choices, goals
+from storage.tables.core import UNSENT, asks, inbox, outbox, threads, transcript, turns
+from storage.tables.direct import PUSHED, direct_chats, staged_files
+from storage.tables.memory import cursors
+from storage.tables.schedules import schedule_posts, schedules
+from storage.tables.teams import chat_lines
+
+BATCH = 500
+_I, _O = inbox.c, outbox.c
+
+
+class Doomed(NamedTuple):
+    threads: Sequence[int]
+    messages: Sequence[int]
+
+
+def halt(db: Connection, here: Conversation) -> Doomed:
+    """End its work, so that nothing more is written, and go on in a new thread."""
+    conversations.next_epoch(db, here.id)
+    running = update(turns).filter_by(conversation_id=here.id).where(core.RUNNING)
+    db.execute(running.values(state="stopped", finished_at=time.time()))
+    unread = update(inbox).where(_I.state.in_(["waiting", "taken"]), _I.conversation_id == here.id, _I.kind != "job")
+    db.execute(unread.values(state="stopped"))
+    db.execute(delete(asks).filter_by(conversation_id=here.id))
+    states = ["done", "stopped", "overheard", "ignored"]
+    received = select(_I.id).where(_I.state.in_(states), _I.conversation_id == here.id)
+    doomed = Doomed(
+        db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all(), db.scalars(received).all()
+    )
+    conversations.new_thread(db, here.id)
+    return doomed
+
+
+def erase_some_of_thread(db: Connection, here: Conversation, thread_id: int, digests: set[str]) -> bool:
+    """True while there is more. Adds the stored files that it sent to `digests`."""
+    some = select(transcript.c.id).filter_by(thread_id=thread_id).limit(BATCH)
+    if db.execute(delete(transcript).where(transcript.c.id.in_(some))).rowcount == BATCH:
+        return True
+    posted = select(turns.c.inbox_id).filter_by(thread_id=thread_id, state="posted")
+    digests |= _erase_letters(db, here, _O.inbox_id.in_(posted))
+    told = (
+        update(turns).filter_by(thread_id=thread_id).where((turns.c.error != "") | turns.c.changed_files.is_not(None))
+    )
+    db.execute(told.values(error="", changed_files=null()))
+    db.execute(update(threads).filter_by(id=thread_id).values(title=""))
+    for table in (goals, cursors):
+        db.execute(delete(table).filter_by(thread_id=thread_id))
+    return False
+
+
+def _gone(here: Conversation) -> str:
+    return f"deleted:{here.id}"
+
+
+def erase_messages(db: Connection, here: Conversation, inbox_ids: Sequence[int]) -> set[str]:
+    """Returns the stored files that were sent in reply."""
+    these = _I.id.in_(inbox_ids)
+    db.execute(update(inbox).where(these, _I.state == "overheard").values(state="ignored"))
+    freed = {"chat": _gone(here)} if here.account.platform == DIRECT else {}  # its idempotency keys too
+    db.execute(update(inbox).where(these).values(body={}, **freed))
+    if here.group:
+        kept = chat_lines.c.message_id.in_(select(_I.message_id).where(these))
+        db.execute(delete(chat_lines).filter_by(scope=scopes.chat(here.account.id, here.chat)).where(kept))
+    return _erase_letters(db, here, _O.inbox_id.in_(inbox_ids))
+
+
+def _erase_letters(db: Connection, here: Conversation, which: ColumnElement[bool] | TextClause) -> set[str]:
+    rows = db.execute(select(_O.id, _O.state, _O.body).where(which, _O.conversation_id == here.id)).all()
+    db.execute(update(outbox).where(which, _O.conversation_id == here.id).values(body={}))
+    if unsent := [row.id for row in rows if row.state != "sent"]:
+        db.execute(delete(schedule_posts).where(schedule_posts.c.outbox_id.in_(unsent)))
+        db.execute(delete(outbox).where(_O.id.in_(unsent)))
+    return {row.body["file"] for row in rows if "file" in row.body}
+
+
+def finish(db: Connection, here: Conversation, digests: set[str]) -> tuple[set[str], Sequence[str]]:
+    """Returns the stored files that no other chat still waits for, and the staged ones."""
+    digests = digests | _erase_letters(db, here, PUSHED)
+    for waiting in (UNSENT, text("outbox.state = 'dead'")):
+        digests -= set(db.scalars(select(_O.body["file"].as_string()).where(waiting)))
+    db.execute(delete(choices).filter_by(scope=scopes.conversation(here.id)))
+    if db.execute(delete(direct_chats).filter_by(conversation_id=here.id)).rowcount:
+        # The chat itself is gone, and its id is free again.
+        db.execute(delete(choices).filter_by(scope=scopes.chat(here.account.id, here.chat)))
+        db.execute(update(core.conversations).filter_by(id=here.id).values(chat=_gone(here), user_id=""))
+        jobs = update(schedules).filter_by(conversation_id=here.id)
+        db.execute(jobs.values(state="deleted", next_at=None, recall=null()))
+    staged = delete(staged_files).filter_by(conversation_id=here.id).returning(staged_files.c.ref)
+    return digests, db.scalars(staged).all()
+
+
+def is_known(db: Connection, conversation_id: int) -> bool:
+    return bool(db.scalar(select(exists().where(core.conversations.c.id == conversation_id))))
