@@ -1,0 +1,111 @@
+"""A run for as long as a request attends it, and the threads that are made for one request. For both protocols."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fastapi import Request
+from sqlalchemy import Connection
+from sse_starlette import EventSourceResponse
+from starlette.background import BackgroundTask
+
+from agent.memory.toolset import Memory
+from hub.api.types.chat import Earlier, Event, NewThread, Run, Stored
+from hub.services import chat
+from hub.services.chat_erasing import erase
+from hub.services.core import Actor, Hub, Problem
+from hub.tasks import cancel
+from storage import conversations, langgraph
+from storage.direct import Chat
+
+KEPT_SECONDS = 86400
+_sweeping: set[int] = set()
+
+
+async def _discard(hub: Hub, conversation_id: int) -> None:
+    await erase(hub, await hub.db.read(conversations.get, conversation_id))
+    await hub.db.write(langgraph.drop_copied_turns, conversation_id)
+
+
+async def _sweep(hub: Hub) -> None:
+    """Deletes what was kept for a while, and what a crash left."""
+    stale = set(await hub.db.read(langgraph.stale, time.time() - KEPT_SECONDS)) - _sweeping
+    _sweeping.update(stale)
+    try:
+        for conversation_id in stale:
+            await _discard(hub, conversation_id)
+    finally:
+        _sweeping.difference_update(stale)
+
+
+@dataclass(frozen=True)
+class Attended:
+    hub: Hub
+    actor: Actor
+    chat: Chat
+    run_id: str
+    stops: bool = False  # when the client goes away
+    discards: bool = False  # its thread, once it is over
+
+    async def events(self) -> AsyncIterator[Event]:
+        return await chat.follow(self.hub, self.actor, self.chat.uuid, self.run_id)
+
+    async def wait(self, request: Request) -> Run:
+        async def hung_up() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+
+        waiting = asyncio.create_task(chat.wait(self.hub, self.actor, self.chat.uuid, self.run_id))
+        leaving = asyncio.create_task(hung_up())
+        try:
+            await asyncio.wait([waiting, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if waiting.done():
+                return waiting.result()
+        finally:
+            await cancel([waiting, leaving])
+        await self.leave()
+        raise Problem(499, "The client went away.")
+
+    def stream(self, frames: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> EventSourceResponse:
+        return EventSourceResponse(frames, headers=headers, background=BackgroundTask(self.leave), sep="\n")
+
+    async def leave(self) -> None:
+        if self.stops or self.discards:
+            self.hub.shop.background.spawn(self._tidy())
+
+    async def _tidy(self) -> None:
+        with suppress(Problem):  # someone has deleted the thread
+            run = await (chat.stop if self.stops else chat.get_run)(self.hub, self.actor, self.chat.uuid, self.run_id)
+            if self.discards and run.over:
+                told = [event.message async for event in await self.events() if isinstance(event, Stored)]
+                if not any(message.role in ("file", "approval") for message in told):  # which someone may yet want
+                    await _discard(self.hub, self.chat.conversation_id)
+
+
+async def in_throw_away(
+    hub: Hub,
+    actor: Actor,
+    begin: Callable[[Chat], Awaitable[Attended]],
+    earlier: Sequence[Earlier] = (),
+    chosen: Mapping[str, str] | None = None,
+) -> Attended:
+    """Begin a run in a new thread, which memory never reads and which lasts a day at most."""
+    thread = await chat.create_thread(hub, actor, NewThread(messages=list(earlier)), chosen=chosen)
+    here = await chat.own_chat(hub, actor, thread.id)
+
+    def mark(db: Connection) -> None:
+        langgraph.throw_away(db, here.conversation_id)
+        hub.toolset(Memory).never_read(db, here.thread_id)
+
+    marking = asyncio.ensure_future(hub.db.write(mark))  # shares the message's commit
+    hub.shop.background.spawn(_sweep(hub))
+    try:
+        return await begin(here)
+    except Problem:
+        await marking
+        await _discard(hub, here.conversation_id)
+        raise
+    finally:
+        await marking
