@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
+from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from channels.contract import Capabilities, Channel, Identity, Inbox
@@ -49,6 +50,7 @@ class Direct(Channel[ChannelSettings]):
         self.staging = staging
         self.listening = asyncio.Event()
         self._watchers: dict[str, set[Watcher]] = {}
+        self._so_far: LRUCache[str, tuple[str, str]] = LRUCache(256)  # for whoever starts watching in mid-answer
 
     async def identify(self) -> Identity:
         return Identity(self.settings.workspace, "Hubbub")
@@ -61,7 +63,7 @@ class Direct(Channel[ChannelSettings]):
 
     @contextmanager
     def watch(self, chat: str) -> Iterator[Watcher]:
-        self._watchers.setdefault(chat, set()).add(watcher := Watcher())
+        self._watchers.setdefault(chat, set()).add(watcher := Watcher(*self._so_far.get(chat, ("", ""))))
         try:
             yield watcher
         finally:
@@ -70,6 +72,7 @@ class Direct(Channel[ChannelSettings]):
                 del self._watchers[chat]
 
     def mirror(self, chat: str, text: str, status: str) -> None:
+        self._so_far[chat] = text, status
         for watcher in self._watchers.get(chat, ()):
             if not (text and watcher.text) or status != watcher.status:  # a step begins or ends
                 watcher.stored.set()
@@ -85,6 +88,8 @@ class Direct(Channel[ChannelSettings]):
         return 0
 
     async def send(self, to: Address, part: Part) -> str:
+        if part.ending == "notice":  # a stopped turn does not clear its text
+            self._so_far.pop(to.chat, None)
         self.stored(to.chat)
         return ""
 

@@ -52,14 +52,14 @@ def pushes(db: Connection, conversation_id: int, since: float, until: float) -> 
 
 
 def loose(db: Connection, conversation_id: int, after: int, since: float, until: float) -> Rows:
-    """The newest commands, and messages that are in no transcript."""
+    """The newest rows that are in no transcript: commands, checks of the goal, and messages that were not read."""
     query = select(_I.id, _I.kind, _I.body, _I.received_at).where(
         _I.state.in_(["waiting", "taken", "done", "stopped"]),
         _I.conversation_id == conversation_id,
         _I.express.in_([False, True]),
         _I.id > after,
         _I.received_at.between(since, until),
-        _I.kind.in_(["message", "command", "stop"]),
+        _I.kind != "job",
         _I.turn_id.is_(None) | (_I.state == "taken"),
     )
     return list(db.execute(query.order_by(_I.received_at.desc()).limit(MOST_LOOSE)))

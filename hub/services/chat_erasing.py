@@ -48,7 +48,7 @@ async def _erase(hub: Hub, here: Conversation) -> None:
     unwanted, staged = await hub.db.write(direct_erasing.finish, here, digests)
     await asyncio.to_thread(remove, [*map(files.stored, unwanted), *(staging(hub) / ref for ref in staged)])
     if (link := hub.shop.links.by_account.get(here.account.id)) and isinstance(link.channel, Direct):
-        link.channel.stored(here.chat)
+        link.channel.mirror(here.chat, "", "")
 
 
 def staging(hub: Hub) -> Path:

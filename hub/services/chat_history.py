@@ -60,7 +60,8 @@ def transcribed(rows: Rows, at: float) -> list[Message]:
             message.calls = [ToolCall(id=c["id"], name=c["name"], args=c["args"]) for c in body.get("calls", ())]
             tools |= {call.id: call.name for call in message.calls}
         else:
-            message.call_id, message.name, message.failed = body["id"], tools.get(body["id"], ""), "failed" in body
+            message.call_id, message.name = body["id"], tools.get(body["id"], "")
+            message.failed, message.held = "failed" in body, "waits" in body
         messages.append(message)
     return messages
 
@@ -85,7 +86,6 @@ def delivered(db: Connection, chat: Chat, letters: Rows, rows: Rows, turn: Any =
             id=f"sent-{row.id}", role="notice", text=letter.text, at=row.created_at, turn=turn and turn.id
         )
         message.buttons = [Button(label=each.label, command=each.command) for each in letter.buttons]
-        message.failed = letter.ending == "notice" and row.inbox_id is not None
         if letter.file:
             path = _paths(rows).get(letter.text, f"{MOUNT}/outputs/{letter.text}")
             message.role, message.text, message.files = "file", "", [_file(path, letter.size)]
@@ -129,9 +129,10 @@ def _page(db: Connection, chat: Chat, before: int | None, most: int) -> tuple[li
     for row in direct_history.loose(db, here, older[0].inbox_id if older else 0, since, until):
         loose += (letters := [] if row.kind == "message" else direct_history.replies(db, here, row.id))
         said = Message(id=f"received-{row.id}", role="user", text=row.body.get("text", ""), at=row.received_at)
-        if event := row.body.get("extra", {}).get("event"):
+        if event := (extra := row.body.get("extra", {})).get("event"):
             said.role, (said.name, said.text) = "event", event
-        groups.append((row.received_at, [said, *delivered(db, chat, letters, [])]))
+        typed = [said] if event or (said.text and "note" not in extra) else []
+        groups.append((row.received_at, [*typed, *delivered(db, chat, letters, [])]))
     messages = [message for _, group in sorted(groups, key=lambda group: group[0]) for message in group]
     return messages, shown[0].id if older else None, loose
 

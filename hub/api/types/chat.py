@@ -122,6 +122,7 @@ class Message(BaseModel):
     call_id: str = Field("", description="The call that a tool's result answers.")
     name: str = Field("", description="That call's tool, or an event's source.")
     failed: bool = False
+    held: bool = Field(False, description="The call did not run, because it needed a person first.")
     files: list[File] = []
     buttons: list[Button] = Field([], description="An approval or a question has them only while it is open.")
     open: bool = Field(False, description="It waits for an answer.")
