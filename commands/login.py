@@ -1,1 +1,36 @@
-"""/login."""
+"""/login: a link that signs whoever asked in to the console."""
+
+from typing import Protocol, cast
+
+from commands.registry import Context, Reply, command
+from storage import logins, tokens
+
+LINK_MINUTES = 10
+
+
+class _Server(Protocol):
+    public_url: str | None
+
+    def sign_in_link(self, code: str) -> str: ...
+
+
+class _Served(Protocol):
+    """The service's settings, of which commands otherwise know only the agent's sections."""
+
+    server: _Server
+
+
+@command("login")
+async def login(ctx: Context, text: str) -> Reply:
+    """Get a link to the web console"""
+    say, here, server = ctx.voice.say, ctx.conversation, cast(_Served, ctx.settings).server
+    if here.group:
+        return Reply(say("Ask me that in a private chat."), failed=True)
+    if not (own_id := await ctx.db.read(logins.own_id, here.account, here.user_id)):  # the console or the API
+        return Reply(say("You are signed in already."), failed=True)
+    code = await ctx.db.write(tokens.issue, "link", own_id, "", LINK_MINUTES * 60)
+    lines = [say("This link signs you in once, within {minutes} minutes. Do not pass it on.", minutes=LINK_MINUTES)]
+    lines.append(server.sign_in_link(code) if ctx.owner else f"<{server.sign_in_link(code)}>")
+    if not server.public_url:
+        lines.append(say("It opens only on the machine that runs Hubbub, as no public address is set."))
+    return Reply("\n\n".join(lines), secret=True)

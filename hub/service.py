@@ -20,13 +20,13 @@ from commands.voice import LANGUAGES, Voice
 from hub import logs, web
 from hub.admission import Admission, Admitted
 from hub.config.live import Config
-from hub.config.schema import adapter
 from hub.delivery.courier import Courier
 from hub.direct import Direct, DirectAdmission
 from hub.home import Home, StartError
 from hub.hub_toolset import HubToolset
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
+from hub.roster import Roster
 from hub.tasks import Background, back_off
 from hub.teams.host import TeamHost
 from hub.teams.workspaces import Workspaces
@@ -35,7 +35,7 @@ from hub.toolsets import TOOLSETS
 from hub.turns.intake import Intake
 from hub.turns.queue import Queue
 from hub.turns.turn import Workshop
-from storage import accounts, codes, inbox, people
+from storage import accounts, codes, inbox, logins, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.files import Files
 from storage.secrets import Vault
@@ -54,6 +54,7 @@ class Service:
         self.config = Config(home)
         self.links = Links()
         self.admin_code = ""  # set while no chat has an admin
+        self.first_link = ""  # the code of a sign-in link, while the owner has no password
         self._directs: dict[int, tuple[Link, asyncio.Event]] = {}
         self._stopping = asyncio.Event()
         self._drain_seconds = 0.0
@@ -65,7 +66,6 @@ class Service:
     async def run(self, started: Callable[[], object]) -> None:
         async with AsyncExitStack() as stack:
             await self._open(stack)
-            configured = list(self.links.all)
             if not self._terminal_only:
                 await self._workspaces.start()
             for toolset in self._agent.toolsets:
@@ -78,17 +78,28 @@ class Service:
             if not self._terminal_only:
                 for workspace_id in await self.db.read(accounts.direct_workspaces):
                     await self._direct(workspace_id)
-                if self.links.chats and not await self.db.read(people.has_chat_admin):
-                    self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
+                await self.offer_admin_code()
                 await self._queue.resume()
                 self._background.spawn(self._prune())
             self._background.spawn(self._recover())
-            for link in configured:
-                self._run(link)
-            await configured[0].settled.wait()  # the terminal, which makes the owner
+            self._run(terminal := self.links.all[0])
+            if not self._terminal_only:
+                self.roster.start()
+                self._background.spawn(self.roster.watch())
+            await terminal.settled.wait()  # which makes the owner
+            if not self._terminal_only:
+                self.first_link = await self.db.write(logins.first_link)
             started()
             await self._stopping.wait()
             await self._drain()
+
+    async def offer_admin_code(self) -> str:
+        """The code that makes its sender the first admin, if that is still to be done."""
+        if not self.links.chats or await self.db.read(people.has_chat_admin):
+            self.admin_code = ""
+        elif not await self.db.read(logins.is_live_code, self.admin_code):
+            self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
+        return self.admin_code
 
     async def _open(self, stack: AsyncExitStack) -> None:
         home, settings = self._home, self.config.settings
@@ -105,9 +116,10 @@ class Service:
         http = await stack.enter_async_context(open_session())
         self.config.use(http)
         self.links.all.append(Link(accounts.TERMINAL, Terminal(stack.enter_context(home.listen()), http)))
-        for name, channel in () if self._terminal_only else settings.channels.items():
-            session = await stack.enter_async_context(open_session(channel.proxy, channel.ca_file))
-            self.links.all.append(Link(name, adapter(channel.platform)(channel, session)))
+        # Its sessions close after the work that uses them, even those that are opened later.
+        self.roster = Roster(self.config, self.links, await stack.enter_async_context(AsyncExitStack()), self._run)
+        if not self._terminal_only:
+            await self.roster.open()
 
         files = Files(home.files)
         files.prepare(await self.db.read(inbox.unread_ids))

@@ -3,28 +3,106 @@
 import hashlib
 import secrets
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
+from storage.accounts import TERMINAL
+from storage.tables.core import identities, people
 from storage.tables.logins import tokens
 
 Kind = Literal["api", "session", "link"]
+
+
+class Live(NamedTuple):
+    id: int
+    own_id: int
+    used_at: float | None
+
+
+class Listed(NamedTuple):
+    id: int
+    name: str
+    person: str
+    created_at: float
+    used_at: float | None
+    expires_at: float | None
+
+
 _C = tokens.c
+_THIS = (_C.digest == bindparam("given")) & (_C.kind == bindparam("wanted"))
 _LIVE = _C.expires_at.is_(None) | (_C.expires_at > bindparam("now"))
-_WHOSE = select(_C.person_id).where(_C.digest == bindparam("digest"), _C.kind == bindparam("kind"), _LIVE)
+_FIND = select(_C.id, _C.person_id, _C.used_at).where(_THIS, _LIVE)
+_LISTED = (
+    select(_C.id, _C.name, people.c.name, _C.created_at, _C.used_at, _C.expires_at)
+    .join(identities, identities.c.own_person_id == _C.person_id)
+    .join(people, people.c.id == identities.c.person_id)
+    .where(_C.kind == "api")
+    .order_by(_C.id.desc())
+)
 
 
 def _digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def issue(db: Connection, kind: Kind, person_id: int, name: str = "", seconds: float | None = None) -> str:
-    token, now = f"hub_{secrets.token_urlsafe(32)}", time.time()
+def _key(kind: Kind, token: str) -> dict[str, object]:
+    return {"given": _digest(token), "wanted": kind, "now": time.time()}
+
+
+def issue(db: Connection, kind: Kind, own_id: int, name: str = "", seconds: float | None = None) -> str:
+    """A new link replaces the person's earlier one."""
+    token, now = f"hub_{secrets.token_hex(24)}", time.time()
+    db.execute(delete(tokens).where(_C.person_id == own_id, _C.kind != "api", _C.expires_at < now))
+    if kind == "link":
+        db.execute(delete(tokens).filter_by(kind=kind, person_id=own_id))
     times = {"created_at": now, "expires_at": seconds and now + seconds}
-    db.execute(insert(tokens).values(digest=_digest(token), kind=kind, person_id=person_id, name=name, **times))
+    db.execute(insert(tokens).values(digest=_digest(token), kind=kind, person_id=own_id, name=name, **times))
     return token
 
 
-def whose(db: Connection, kind: Kind, token: str) -> int | None:
-    return db.execute(_WHOSE, {"digest": _digest(token), "kind": kind, "now": time.time()}).scalar()
+def find(db: Connection, kind: Kind, token: str) -> Live | None:
+    row = db.execute(_FIND, _key(kind, token)).first()
+    return Live(*row) if row else None
+
+
+def end(db: Connection, kind: Kind, token: str) -> int | None:
+    """Use it up. Returns whose it was, to only one of several callers."""
+    return db.execute(delete(tokens).where(_THIS, _LIVE).returning(_C.person_id), _key(kind, token)).scalar()
+
+
+def sign_out_everywhere(db: Connection, person_id: int) -> None:
+    theirs = select(identities.c.own_person_id).filter_by(person_id=person_id)
+    db.execute(delete(tokens).where(_C.kind != "api", _C.person_id.in_(theirs)))
+
+
+def mark_used(db: Connection, token_id: int) -> None:
+    db.execute(update(tokens).filter_by(id=token_id).values(used_at=time.time()))
+
+
+def of_person(person_id: int) -> ColumnElement[bool]:
+    return people.c.id == person_id
+
+
+def of_workspace(workspace_id: int) -> ColumnElement[bool]:
+    """Without the owner's."""
+    terminal = identities.alias()
+    owner = select(terminal.c.person_id).where(terminal.c.realm == TERMINAL)
+    return (people.c.workspace_id == workspace_id) & people.c.id.not_in(owner)
+
+
+def listed(db: Connection, whose: ColumnElement[bool], before: int | None, limit: int) -> list[Listed]:
+    """API tokens, newest first."""
+    query = _LISTED.where(whose) if before is None else _LISTED.where(whose, _C.id < before)
+    return [Listed(*row) for row in db.execute(query.limit(limit))]
+
+
+def described(db: Connection, token: str) -> Listed:
+    return Listed(*db.execute(_LISTED.where(_C.digest == _digest(token))).one())
+
+
+def revoke(db: Connection, whose: ColumnElement[bool], token_id: int) -> Listed | None:
+    if not (row := db.execute(_LISTED.where(whose, _C.id == token_id)).first()):
+        return None
+    db.execute(delete(tokens).filter_by(id=token_id))
+    return Listed(*row)

@@ -3,17 +3,19 @@
 import importlib
 import pkgutil
 from collections.abc import Iterator
+from importlib.metadata import version
 from types import ModuleType
+from typing import Any
 
-from fastapi import Depends, FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from hub.api import langgraph, openai, rest
-from hub.api.auth import signed_in
+from hub.api import errors, langgraph, openai, rest
+from hub.api.auth import bearer_scheme
+from hub.api.gate import Gate
 from hub.console import pages
 from hub.console.rendering import STATIC
-from hub.services.core import Hub, Problem
+from hub.services.core import Hub
 
 
 def _modules(package: ModuleType) -> Iterator[ModuleType]:
@@ -22,20 +24,28 @@ def _modules(package: ModuleType) -> Iterator[ModuleType]:
 
 
 def build(hub: Hub) -> FastAPI:
-    app = FastAPI(title="Hubbub", docs_url=None, redoc_url=None, openapi_url="/api/openapi.json")
-    app.state.hub, guarded = hub, [Depends(signed_in)]
-    app.include_router(langgraph.router, prefix="/api/langgraph", dependencies=guarded)
-    app.include_router(openai.router, prefix="/v1", dependencies=guarded)
-    for module in _modules(rest):
-        app.include_router(module.router, prefix="/api/v1", dependencies=guarded)
-    for module in _modules(pages):
-        app.include_router(module.router, dependencies=guarded, include_in_schema=False)
-        if public := getattr(module, "public", None):
-            app.include_router(public, include_in_schema=False)
+    app = FastAPI(
+        title="Hubbub", version=version("hubbub"), docs_url=None, redoc_url=None, openapi_url="/api/openapi.json"
+    )
+    app.state.hub = hub
     app.mount("/static", StaticFiles(directory=STATIC))
+    public = [*app.routes]
 
-    @app.exception_handler(Problem)
-    async def refuse(request: Request, problem: Problem) -> JSONResponse:
-        return JSONResponse({"detail": str(problem)}, problem.status)
+    def describe(router: APIRouter, prefix: str, refusal: dict[str, Any]) -> None:
+        responses: dict[int | str, dict[str, Any]] = {"4XX": {"description": "Refused", **refusal}}
+        app.include_router(router, prefix=prefix, dependencies=[Depends(bearer_scheme)], responses=responses)
 
+    describe(langgraph.router, "/api/langgraph", {"model": errors.Error})
+    describe(openai.router, "/v1", {})
+    for module in _modules(rest):
+        describe(module.router, "/api/v1", {"model": errors.Error})
+    for module in _modules(pages):
+        app.include_router(module.router, include_in_schema=False)
+        if open_to_all := getattr(module, "public", None):
+            app.include_router(open_to_all, include_in_schema=False)
+            public += open_to_all.routes
+
+    for kind in (*errors.EXPECTED, Exception):
+        app.add_exception_handler(kind, errors.refuse)
+    app.add_middleware(Gate, hub=hub, public=public)
     return app

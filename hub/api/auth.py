@@ -1,16 +1,46 @@
 """Who a request comes from."""
 
+import time
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
 from sqlalchemy import Connection
 
 from commands.voice import later
 from hub.home import Home
-from hub.services.core import Actor, Hub, Problem, actor_of
+from hub.services.core import Actor, Hub, Problem, actor_of, require_admin, require_owner
 from storage import people, tokens
 
 SESSION_COOKIE = "hubbub_session"
+USE_NOTED_SECONDS = 3600  # a write for each request would make every call wait for the disk
+bearer_scheme = HTTPBearer(auto_error=False, scheme_name="token", description="From `hubbub token create`.")
+
+
+def is_local(request: Request) -> bool:
+    """Over the socket that only the owner can open."""
+    return request.scope.get("server") == (Home.API_SOCKET, None)
+
+
+def api_token(request: Request) -> str:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    return bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")  # the LangGraph SDK's
+
+
+async def identify(request: Request, hub: Hub) -> Actor | None:
+    def find(db: Connection) -> tuple[Actor | None, tokens.Live | None]:
+        if is_local(request):
+            return actor_of(db, hub.config, people.owner_id(db) or 0), None
+        if token := api_token(request):
+            live = tokens.find(db, "api", token)
+        else:
+            live = tokens.find(db, "session", request.cookies.get(SESSION_COOKIE, ""))
+        return actor_of(db, hub.config, live.own_id) if live else None, live
+
+    actor, live = await hub.db.read(find)
+    if actor and live and time.time() - (live.used_at or 0) > USE_NOTED_SECONDS:
+        hub.shop.background.spawn(hub.db.write(tokens.mark_used, live.id))
+    return actor
 
 
 async def hub_of(request: Request) -> Hub:
@@ -21,23 +51,10 @@ async def hub_of(request: Request) -> Hub:
 TheHub = Annotated[Hub, Depends(hub_of)]
 
 
-async def signed_in(request: Request, hub: TheHub) -> Actor:
-    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-
-    def find(db: Connection) -> Actor | None:
-        if request.scope.get("server") == (Home.API_SOCKET, None):  # only the owner can open it
-            own_id = people.owner_id(db)
-        elif scheme.lower() == "bearer":
-            own_id = tokens.whose(db, "api", bearer.strip())
-        elif key := request.headers.get("x-api-key"):  # as the LangGraph SDK sends it
-            own_id = tokens.whose(db, "api", key)
-        else:
-            own_id = tokens.whose(db, "session", request.cookies.get(SESSION_COOKIE, ""))
-        return actor_of(db, hub.config, own_id) if own_id else None
-
-    if not (actor := await hub.db.read(find)):
+async def signed_in(request: Request) -> Actor:
+    actor: Actor | None = request.state.actor  # set by the gate
+    if not actor:
         raise Problem(401, later("Sign in, or send a token as `Authorization: Bearer`."))
-    request.state.actor = actor
     return actor
 
 
@@ -45,8 +62,7 @@ Me = Annotated[Actor, Depends(signed_in)]
 
 
 async def as_admin(actor: Me) -> Actor:
-    if not actor.admin:
-        raise Problem(403, later("Only an admin can do that."))
+    require_admin(actor)
     return actor
 
 
@@ -54,8 +70,7 @@ Admin = Annotated[Actor, Depends(as_admin)]
 
 
 async def as_owner(actor: Me) -> Actor:
-    if not actor.owner:
-        raise Problem(403, later("Only the owner of this installation can do that."))
+    require_owner(actor)
     return actor
 
 

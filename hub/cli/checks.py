@@ -31,7 +31,8 @@ async def check_model(models: Sequence[ModelSettings], name: str) -> Finding:
     subject = f"model {name}"
     async with open_session() as http:
         try:
-            await Models(models, http).check(name)
+            built = await asyncio.to_thread(Models, models, http)  # it may import a provider's SDK
+            await built.check(name)
         except (ModelError, ValueError) as error:
             fix = "Check its api_key, base_url and model in config.yaml, or run `hubbub setup`."
             return Finding(subject, False, logs.reason(error), fix)

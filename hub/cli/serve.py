@@ -30,10 +30,15 @@ async def _serve(home: Home) -> None:
         gc.freeze()
         gc.enable()
         lines = [f"Hubbub is running. Health: {settings.server.url}/healthz"]
+        if service.first_link:
+            link = settings.server.sign_in_link(service.first_link)
+            lines.append(f"Open this one-time link to set up the console: {link}")
+        else:
+            lines.append(f"Console: {settings.server.public_url or settings.server.url}")
         if not settings.models:
-            lines.append("No model yet: run `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY.")
+            lines.append("No model yet: use the console or `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY.")
         if not settings.channels:
-            lines.append("No channel yet: run `hubbub setup`. `hubbub chat` works without one.")
+            lines.append("No channel yet: use the console or `hubbub setup`. `hubbub chat` works without one.")
         if service.admin_code:
             lines.append(f"To become the admin, send the bot this one-time code: {service.admin_code}")
         print(*lines, sep="\n", flush=True)

@@ -2,82 +2,43 @@
 
 import asyncio
 import os
-import re
 import sys
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from typing import Any
 
-import aiohttp
 import segno
 from pydantic import SecretStr
 from rich import get_console
 from rich.markdown import Markdown
 from rich.prompt import Confirm, IntPrompt, Prompt
 
-from channels.contract import Channel
 from channels.errors import ChannelError
 from hub import logs
 from hub.cli.checks import Finding, channel_states, check_channel, check_model, is_held, show
-from hub.config.reading import ANTHROPIC, OPENAI, environment, expand, implied_by, read_document, read_settings
-from hub.config.saving import save
-from hub.config.schema import Settings, adapter, platforms
+from hub.config import drafting
+from hub.config.drafting import ASSUMED_WINDOW, HOSTED, NO_KEY, SERVERS, offered_models, sign_in, variable_for
+from hub.config.reading import OPENAI, expand
+from hub.config.schema import adapter, platforms
 from hub.home import Home, StartError
 from hub.links import NETWORK_FAILURES
-from hub.network import open_session
 
 console = get_console()
 SKIP = "skip"
-HOSTED = {"openai": OPENAI, "anthropic": ANTHROPIC}
-SERVERS = {
-    "deepseek": "https://api.deepseek.com/v1",
-    "ollama": "http://localhost:11434/v1",
-    "llama.cpp": "http://localhost:8080/v1",
-    "vllm": "http://localhost:8000/v1",
-    "other": "https://openrouter.ai/api/v1",
-}
 
 
-def _variable(name: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()
-
-
-class Draft:
-    """The saved settings with one change, which is saved only once it has been checked."""
-
-    def __init__(self, home: Home) -> None:
-        self.home, self._secrets = home, dict[str, str]()
-        self.env = environment(home)
-        os.environ.update({name: value for name, value in self.env.items() if name.upper().endswith("_PROXY")})
-        self.document = read_document(home)
-        # Writing a section would otherwise switch off what the environment had set up.
-        for section, implied in implied_by(self.env).items():
-            if self.document.get(section) is None:
-                self.document[section] = deepcopy(implied)
-
+class Draft(drafting.Draft):
     def secret(self, label: str, variable: str, *, optional: bool = False) -> str:
         """Ask for a secret, and return the reference that config.yaml holds in its place."""
-        variable = _variable(variable)
+        variable = variable_for(variable)
         hint = f" (Enter keeps ${variable})" if self.env.get(variable) else " (Enter for none)" if optional else ""
         while not (value := Prompt.ask(label + hint, password=sys.stdin.isatty()).strip()) and not hint:
             pass
         return self.keep(variable, value) if value else f"${variable}" if self.env.get(variable) else ""
 
     def keep(self, variable: str, value: str) -> str:
-        variable = _variable(variable)
-        self._secrets[variable] = self.env[variable] = value
-        logs.hide_secrets_in(SecretStr(value))
-        if os.environ.get(variable, value) != value:
+        if os.environ.get(variable := variable_for(variable), value) != value:
             console.print(f"${variable} is also set in this shell, and that value wins: unset it.", style="yellow")
-        return f"${variable}"
-
-    def settings(self) -> Settings:
-        return read_settings(self.home, self.env, self.document)
-
-    def save(self) -> None:
-        for empty in [key for key, value in self.document.items() if not value]:
-            del self.document[empty]
-        save(self.home, self.document, self._secrets)
+        return super().keep(variable, value)
 
 
 def run(home: Home) -> None:
@@ -114,33 +75,19 @@ def _add_model(draft: Draft, provider: str) -> list[Finding]:
         block["model"] = Prompt.ask("Model", default=block["model"])
     else:
         block["base_url"] = Prompt.ask("Base URL", default=SERVERS[provider]).strip().rstrip("/")
-        # Never left out, or the client would send this server $OPENAI_API_KEY.
-        block["api_key"] = draft.secret("API key", f"{provider}_API_KEY", optional=True) or "none"
-        offered = asyncio.run(_offered(block["base_url"], draft.env.get(block["api_key"][1:], "none")))
+        block["api_key"] = draft.secret("API key", f"{provider}_API_KEY", optional=True) or NO_KEY
+        offered = asyncio.run(offered_models(block["base_url"], draft.env.get(block["api_key"][1:], NO_KEY)))
         if offered:
             console.print(f"It offers: {', '.join(list(offered)[:20])}", markup=False)
         block["model"] = Prompt.ask("Model", default=next(iter(offered), ...))
         block["context_window"] = IntPrompt.ask(
-            "Context window, in tokens", default=offered.get(block["model"]) or 32768
+            "Context window, in tokens", default=offered.get(block["model"]) or ASSUMED_WINDOW
         )
     draft.document["models"] = [block, *(each for each in draft.document["models"] if each.get("name") != provider)]
     try:
         return [asyncio.run(check_model(draft.settings().models, provider))]
     except StartError as error:
         return [Finding("settings", False, str(error))]
-
-
-async def _offered(base_url: str, key: str) -> dict[str, int | None]:
-    """The server's models, with their context windows where it says them."""
-    try:
-        async with open_session() as http, asyncio.timeout(10):
-            response = await http.get(f"{base_url}/models", headers={"Authorization": f"Bearer {key}"})
-            return {
-                each["id"]: each.get("context_length") or each.get("max_model_len") or each.get("meta", {}).get("n_ctx")
-                for each in (await response.json())["data"]
-            }
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-        return {}  # the check that follows says what is wrong
 
 
 class AtTerminal:
@@ -165,7 +112,7 @@ def _add_channel(draft: Draft, platform: str) -> list[Finding]:
     try:
         kind = adapter(platform)
         console.print(Markdown(kind.setup_steps), soft_wrap=True)
-        obtained = asyncio.run(_sign_in(kind, expand(block, draft.env, lambda *_: None)))
+        obtained = asyncio.run(sign_in(kind, expand(block, draft.env, lambda *_: None), AtTerminal()))
         for key, field in kind.settings_model.model_fields.items():
             if field.annotation is SecretStr and key in obtained:
                 block[key] = draft.keep(f"{name}_{key}", obtained[key])
@@ -186,10 +133,7 @@ async def _check_unless_held(draft: Draft, name: str) -> list[Finding]:
         service.close()
     if service and is_held(name, settings.channels[name], await channel_states(settings)):
         text = "saved without a check, which would take the connection from the running service"
-        return [Finding(f"channel {name}", True, text, "Restart Hubbub, then run `hubbub doctor`.")]
+        return [
+            Finding(f"channel {name}", True, text, "It reconnects by itself: run `hubbub doctor` to see how that went.")
+        ]
     return await check_channel(name, settings.channels[name])
-
-
-async def _sign_in(kind: type[Channel[Any]], given: Mapping[str, Any]) -> dict[str, Any]:
-    async with open_session(given.get("proxy"), given.get("ca_file")) as http:
-        return await kind.sign_in(given, http, AtTerminal())

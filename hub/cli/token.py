@@ -1,5 +1,74 @@
-"""`hubbub token`."""
+"""`hubbub token`. The service does the writing; if none is running, one is started for the moment."""
+
+from typing import Annotated, Any
 
 import typer
 
+from hub.cli.errors import explained
+from hub.home import Home, StartError
+
 app = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
+
+
+def _call(method: str, path: str = "", **options: Any) -> Any:
+    import httpx
+
+    from hub.client.embedded import local_service
+
+    with (
+        explained(),
+        local_service(Home(), Home.API_SOCKET) as socket,
+        httpx.Client(transport=httpx.HTTPTransport(uds=socket), timeout=60) as client,
+    ):
+        try:
+            response = client.request(method, f"http://localhost/api/v1/tokens{path}", **options)
+        except httpx.TransportError as error:
+            raise StartError(f"the service does not answer: {error}") from None
+        if response.is_error:
+            raise StartError(response.json()["detail"])
+        return response.content and response.json()
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="What it is for.")] = "command line",
+    days: Annotated[int | None, typer.Option(help="Until it expires. Without it, never.")] = None,
+) -> None:
+    """Print a new token, which has the owner's rights."""
+    print(_call("POST", json={"name": name, "days": days})["token"])
+
+
+@app.command("list")
+def list_() -> None:
+    """List everyone's tokens."""
+    from rich import get_console
+    from rich.table import Table
+    from rich.text import Text
+
+    from hub.cli.chat import CONTROL
+
+    table = Table("Number", "Name", "Person", "Created", "Last used", "Expires", box=None)
+    query: dict[str, object] | None = {"limit": 200}
+    while query:
+        page = _call("GET", params=query)
+        for token in page["items"]:
+            dates = [(token[key] or "never")[:10] for key in ("created_at", "used_at", "expires_at")]
+            table.add_row(str(token["id"]), Text(token["name"]), Text(CONTROL.sub("", token["person"])), *dates)
+        query = page["next"] and query | {"cursor": page["next"]}
+    get_console().print(table if table.rows else "There are no tokens. `hubbub token create` makes one.")
+
+
+@app.command()
+def revoke(number: int) -> None:
+    """End the token with this number."""
+    _call("DELETE", f"/{number}")
+    print(f"Token {number} is revoked.")
+
+
+@app.command()
+def link() -> None:
+    """Print a link that signs the owner in to the console once, as after a forgotten password."""
+    from hub.cli.chat import once
+
+    with explained():
+        raise typer.Exit(once(Home(), "/login", "admin", as_command=True))

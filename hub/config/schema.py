@@ -1,14 +1,25 @@
 """The keys of config.yaml. Each package owns its own section."""
 
 from importlib.metadata import entry_points
+from ipaddress import ip_network
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    SerializeAsAny,
+    field_validator,
+)
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+from yarl import URL
 
 from agent.settings import Sections
 from channels.contract import Channel
-from channels.settings import ChannelSettings, Url
+from channels.settings import ChannelSettings, listed
 from hub.schedules.settings import ScheduleSettings
 from hub.teams.settings import TeamSettings
 
@@ -32,6 +43,17 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _origin(url: str) -> str:
+    """As a browser writes it."""
+    given = URL(url)
+    if given.scheme not in ("http", "https") or not given.host or given.user or given.path_qs not in ("", "/"):
+        raise ValueError("should be a scheme and a host with no path, such as https://hubbub.example.com")
+    return str(given.origin())
+
+
+Origin = Annotated[str, AfterValidator(_origin)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -39,12 +61,22 @@ class Section(BaseModel):
 class Server(Section):
     host: str = "127.0.0.1"
     port: int = Field(2026, ge=1, le=65535)
-    public_url: Url | None = None  # where a TLS proxy serves this port
+    public_url: Origin | None = None  # where a TLS proxy serves this port
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(listed)] = (
+        ip_network("127.0.0.1"),
+        ip_network("::1"),
+    )  # believed only with a public_url
+    allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()  # further names, such as a container's
+    cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(listed)] = ()
     drain_seconds: float = Field(25, ge=0)
 
     @property
     def url(self) -> str:
         return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+    def sign_in_link(self, code: str) -> str:
+        local = self.model_copy(update={"host": "127.0.0.1"}) if self.host in ("0.0.0.0", "::") else self
+        return f"{self.public_url or local.url}/login/link?code={code}"
 
 
 class DatabaseSettings(Section):

@@ -1,12 +1,13 @@
 """Who is asking, what they may ask of, and how a request is refused."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
 from agent.toolset import Toolset
+from commands.voice import later
 from hub.access import is_admitted
 from hub.config.live import Config
 from hub.home import Home
@@ -19,6 +20,7 @@ from storage.people import Person
 
 if TYPE_CHECKING:
     from hub.service import Service
+    from hub.services.attempt import Attempt
 
 T = TypeVar("T", bound=Toolset)
 
@@ -56,6 +58,16 @@ def actor_of(db: Connection, config: Config, own_id: int) -> Actor | None:
     return Actor(known.person, own_id, known.workspace_id, owner)
 
 
+def require_admin(actor: Actor) -> None:
+    if not actor.admin:
+        raise Problem(403, later("Only an admin can do that."))
+
+
+def require_owner(actor: Actor) -> None:
+    if not actor.owner:
+        raise Problem(403, later("Only the owner of this installation can do that."))
+
+
 def note(db: Connection, actor: Actor, action: str, subject: object = "") -> None:
     """Add to the audit log, in the transaction of the change itself. Never pass a secret."""
     audit.add(db, actor.workspace_id, actor.person.id, action, str(subject))
@@ -72,6 +84,7 @@ class Hub:
     queue: Queue
     toolsets: tuple[Toolset, ...]
     direct: Callable[[int], Awaitable[Link]]  # a workspace's Direct channel, listening
+    attempts: dict[str, "Attempt"] = field(default_factory=dict)  # the latest at connecting each channel
 
     @property
     def db(self) -> Database:

@@ -17,6 +17,13 @@ tokens = table(
     Index(None, "person_id"),
 )
 
+passwords = table(
+    "passwords",
+    link("person_id", "people"),
+    column("hash", Text),
+    UniqueConstraint("person_id"),
+)
+
 audit = table(
     "audit",
     link("workspace_id", "workspaces"),

@@ -1,0 +1,38 @@
+"""API tokens. Each acts as the person who made it, with the rights that they have at the time of a call."""
+
+from sqlalchemy import ColumnElement, Connection, true
+
+from commands.voice import later
+from hub.api.types.paging import PAGE_SIZE, Page, paged
+from hub.api.types.tokens import NewToken, Token, TokenRequest
+from hub.services.core import Actor, Hub, Problem, note
+from storage import tokens
+
+
+def _visible(actor: Actor) -> ColumnElement[bool]:
+    if actor.owner:
+        return true()
+    return tokens.of_workspace(actor.workspace_id) if actor.admin else tokens.of_person(actor.person.id)
+
+
+async def listed(hub: Hub, actor: Actor, cursor: int | None = None, limit: int = PAGE_SIZE) -> Page[Token]:
+    found = await hub.db.read(tokens.listed, _visible(actor), cursor, limit + 1)
+    return paged([Token.model_validate(each._asdict()) for each in found], limit, lambda token: token.id)
+
+
+async def create(hub: Hub, actor: Actor, wanted: TokenRequest) -> NewToken:
+    def issue(db: Connection) -> NewToken:
+        token = tokens.issue(db, "api", actor.own_id, wanted.name, wanted.days and wanted.days * 86400)
+        note(db, actor, "token.create", wanted.name)
+        return NewToken.model_validate(tokens.described(db, token)._asdict() | {"token": token})
+
+    return await hub.db.write(issue)
+
+
+async def revoke(hub: Hub, actor: Actor, token_id: int) -> None:
+    def end(db: Connection) -> None:
+        if not (ended := tokens.revoke(db, _visible(actor), token_id)):
+            raise Problem(404, later("There is no such token."))
+        note(db, actor, "token.revoke", f"{ended.name} ({ended.person})")
+
+    await hub.db.write(end)

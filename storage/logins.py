@@ -1,0 +1,40 @@
+"""What signing in needs besides tokens."""
+
+import time
+
+from sqlalchemy import Connection, delete, exists, insert, select
+
+from storage import people, tokens
+from storage.accounts import Account
+from storage.codes import digest
+from storage.tables.core import codes, identities
+from storage.tables.logins import passwords
+
+FIRST_LINK_SECONDS = 24 * 3600
+
+
+def password_hash(db: Connection) -> str | None:
+    """The owner's. Nobody else has a password."""
+    return db.execute(select(passwords.c.hash).filter_by(person_id=people.owner_id(db))).scalar()
+
+
+def set_password_hash(db: Connection, hashed: str) -> None:
+    owner_id = people.owner_id(db)
+    db.execute(delete(passwords).filter_by(person_id=owner_id))
+    db.execute(insert(passwords).values(person_id=owner_id, hash=hashed))
+
+
+def first_link(db: Connection) -> str:
+    """A code that signs the owner in, for as long as they have no password."""
+    owner_id = people.owner_id(db)
+    return tokens.issue(db, "link", owner_id, "", FIRST_LINK_SECONDS) if owner_id and not password_hash(db) else ""
+
+
+def own_id(db: Connection, account: Account, user_id: str) -> int | None:
+    """Who this identity was before any linking."""
+    key = {"workspace_id": account.workspace_id, "realm": account.realm, "user_id": user_id}
+    return db.execute(select(identities.c.own_person_id).filter_by(**key)).scalar()
+
+
+def is_live_code(db: Connection, code: str) -> bool:
+    return bool(db.scalar(select(exists().where(codes.c.digest == digest(code), codes.c.expires_at > time.time()))))
