@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 PYTHON ?= python3
 RUN := $(UV) run --frozen --all-extras
 
-.PHONY: run setup test lint
+.PHONY: run setup demo test lint
 
 run: | $(UV)
 	@$(UV) sync --frozen --all-extras --no-dev --inexact
@@ -11,6 +11,9 @@ run: | $(UV)
 
 setup: | $(UV)
 	@$(RUN) --no-dev hubbub setup
+
+demo: | $(UV)
+	@$(RUN) python -m tests.demo
 
 test: | $(UV)
 	$(RUN) pytest -n 4 -q $(ARGS)

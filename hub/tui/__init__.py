@@ -1,0 +1,1 @@
+"""The terminal workbench, on the Python client."""
