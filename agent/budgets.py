@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 
 from agent.contract import Requester, Usage
 from agent.settings import Sections
-from storage import scopes, spending
+from storage import allowances, scopes, spending
+from storage.allowances import Allowance
 from storage.database import Database
 
 
@@ -43,11 +44,20 @@ def renewal(settings: Sections) -> datetime:
     return datetime.combine(datetime.now(settings.timezone).date() + timedelta(days=1), time(), settings.timezone)
 
 
+def limits(settings: Sections, whose: str, own: Allowance | None) -> tuple[int | None, dict[str, float]]:
+    """Those of config.yaml, except where an admin has granted another."""
+    tokens, money = settings.budgets.limits(whose)
+    if not own:
+        return tokens, money
+    return tokens if own.tokens is None else own.tokens, money if own.cost is None else money | {own.currency: own.cost}
+
+
 class Meter:
     """Counts one turn, with its sub-agents and summaries, or one piece of background work."""
 
     def __init__(self, db: Database, settings: Callable[[], Sections], who: Requester, before: Iterable[Usage] = ()):
         self._db, self._settings, self._own = db, settings, list(before)
+        self._granted: dict[str, Allowance] = {}
         self.scopes = {
             "user": scopes.person(who.person_id),
             "chat": scopes.chat(who.account_id, who.chat),
@@ -60,13 +70,16 @@ class Meter:
         return Sum.of((usage.currency, usage.tokens, usage.cost) for usage in self._own)
 
     async def sums(self, since: str) -> dict[str, Sum]:
-        rows = await self._db.read(spending.since, [*self.scopes.values()], since)
+        self._granted, rows = await self._db.read(allowances.with_spending, [*self.scopes.values()], since)
         return {name: Sum.of(row[2:] for row in rows if row.scope == scope) for name, scope in self.scopes.items()}
 
+    def limits(self, whose: str) -> tuple[int | None, dict[str, float]]:
+        """As they were when `sums` last read them."""
+        return limits(self._settings(), whose, self._granted.get(self.scopes.get(whose, "")))
+
     async def check(self) -> None:
-        settings = self._settings()
-        for name, spent in (await self.sums(today(settings)) | {"turn": self.own}).items():
-            if spent.reaches(*settings.budgets.limits(name)):
+        for name, spent in (await self.sums(today(self._settings())) | {"turn": self.own}).items():
+            if spent.reaches(*self.limits(name)):
                 raise OverBudget(name)
 
     def book(self, db: Connection, usage: Usage) -> None:

@@ -1,5 +1,7 @@
 """The tables of a message's way."""
 
+import time
+
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Text, UniqueConstraint, text
 
 from storage.tables.columns import Id, Prose, column, link, table
@@ -166,6 +168,7 @@ transcript = table(
     link("turn_id", "turns"),
     column("role", Text),
     column("body", JSON),
+    column("created_at", Double, time.time),
     Index(None, "thread_id", "id"),
 )
 

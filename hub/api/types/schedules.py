@@ -15,7 +15,7 @@ class NewSchedule(Order):
     text: Text = Field(min_length=1, description="The agent's task, or a reminder's words.")
     reminder: bool = Field(default=False, description="Post the text as it is, with no model.")
     to: list[Line] = Field(default=[], description="Such as me, #eng or telegram:-100123. Without it, to you.")
-    feeds: list[Line] = []
+    feeds: list[Line] = Field(default=[], description="The addresses of RSS or Atom feeds.")
     chats: list[Line] = Field(default=[], description="Whose new messages it reads.")
     tools: list[Line] = Field(default=[], description="Those that it may use without approval.")
     zone: Line = ""
