@@ -6,12 +6,13 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
 from storage.direct import Chat
-from storage.tables.core import conversations, identities, inbox, threads, turns
+from storage.tables.core import conversations, identities, threads, turns
 from storage.tables.direct import direct_chats
 from storage.tables.langgraph import langgraph_runs, throw_aways
 
 _R, _D = langgraph_runs.c, direct_chats.c
 _DETAILS = select(_R.details).where(_R.conversation_id == bindparam("conversation"), _R.uuid == bindparam("run"))
+_ALIVE = select(_D.id).where(_D.conversation_id == bindparam("conversation")).with_for_update()
 _ADD_RUN, _THROW_AWAY = insert(langgraph_runs), insert(throw_aways)
 _LAST_USED = select(conversations.c.addressed_at).where(conversations.c.id == throw_aways.c.conversation_id)
 _STALE = select(throw_aways.c.conversation_id).where(_LAST_USED.scalar_subquery() < bindparam("before")).limit(20)
@@ -23,18 +24,13 @@ def run_details(db: Connection, chat: Chat, run_id: str) -> dict[str, Any]:
 
 def add_run(db: Connection, chat: Chat, run_id: str, details: dict[str, Any]) -> None:
     """Does nothing if it is there already, or if the chat has just been deleted."""
-    alive = db.scalar(select(_D.id).filter_by(conversation_id=chat.conversation_id).with_for_update())
-    if alive and not run_details(db, chat, run_id):
+    if db.scalar(_ALIVE, {"conversation": chat.conversation_id}) and not run_details(db, chat, run_id):
         db.execute(_ADD_RUN, {"conversation_id": chat.conversation_id, "uuid": run_id, "details": details})
 
 
 def run_ids(db: Connection, chat: Chat) -> Sequence[str]:
-    """Newest first, less those whose message was refused."""
-    sent = exists().where(
-        inbox.c.account_id == chat.account_id, inbox.c.chat == chat.uuid, inbox.c.message_id == _R.uuid
-    )
-    query = select(_R.uuid).where(_R.conversation_id == chat.conversation_id, sent)
-    return db.scalars(query.order_by(_R.id.desc())).all()
+    """Newest first."""
+    return db.scalars(select(_R.uuid).filter_by(conversation_id=chat.conversation_id).order_by(_R.id.desc())).all()
 
 
 def search(db: Connection, person_id: int, wanted: dict[str, Any], *, by_use: bool) -> list[str]:

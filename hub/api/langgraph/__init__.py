@@ -1,12 +1,13 @@
 """The protocol of the LangGraph SDK."""
 
-from fastapi import Request
+from fastapi import APIRouter, Request
 
 from hub.api.langgraph import assistants, runs, threads
-from hub.api.langgraph.routing import router
 from hub.services.core import Problem
 
-__all__ = ["assistants", "router", "runs", "threads"]
+router = APIRouter(tags=["LangGraph"])
+for part in (assistants, threads, runs):
+    router.include_router(part.router)
 
 
 @router.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)

@@ -1,15 +1,15 @@
 """Assistants are Hubbub's agents."""
 
-from fastapi import Response
+from fastapi import APIRouter, Response
 
 from hub.api.auth import Me, TheHub
-from hub.api.langgraph.routing import router
 from hub.api.langgraph.state import Json, moment
 from hub.api.langgraph.types import AssistantSearch
 from hub.api.openai.wire import as_json
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
 
+router = APIRouter()
 LEAD = "lead_agent"
 
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from hub.api.auth import Me, TheHub
 from hub.api.langgraph import state
 from hub.api.langgraph.assistants import LEAD
-from hub.api.langgraph.routing import router
 from hub.api.langgraph.starting import start
 from hub.api.langgraph.state import Json
 from hub.api.langgraph.streaming import Stream, failure
@@ -23,6 +22,7 @@ from hub.services.core import Hub, Problem
 from storage import direct_history, langgraph
 from storage.direct import Chat
 
+router = APIRouter()
 _STATUS = {"done": "success", "waiting": "success", "stopped": "interrupted", "failed": "error"}
 _FROM_ELSEWHERE = {"assistant_id": LEAD, "metadata": {}, "multitask_strategy": "enqueue", "stream_mode": ["values"]}
 

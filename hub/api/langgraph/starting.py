@@ -1,6 +1,5 @@
 """Turns the request for a run into a message."""
 
-import asyncio
 import secrets
 from dataclasses import replace
 from uuid import UUID
@@ -98,8 +97,8 @@ async def _begin(hub: Hub, actor: Actor, here: Chat, new: NewRun) -> Attended:
     run_id = chat.run_id_for(message.key)
     if not await hub.db.read(langgraph.run_details, here, run_id):  # a repeated request must not stop its own run
         await _make_way(hub, actor, here, new.multitask_strategy, choices)
-    noting = hub.db.write(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
-    await asyncio.gather(noting, chat.send(hub, actor, here.uuid, message))  # in one commit
+    await chat.send(hub, actor, here.uuid, message)
+    await hub.db.write(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))  # as the turn begins
     return Attended(hub, actor, here, run_id, stops=new.on_disconnect == "cancel")
 
 

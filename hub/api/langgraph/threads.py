@@ -5,12 +5,11 @@ import re
 from collections.abc import Collection
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
 from hub.api.auth import Me, TheHub
 from hub.api.langgraph import state
-from hub.api.langgraph.routing import router
 from hub.api.langgraph.state import Json
 from hub.api.langgraph.types import HistorySearch, NewThread, StateAt, StateQuery, ThreadChange, ThreadSearch
 from hub.api.openai.wire import Strict, as_json
@@ -20,6 +19,7 @@ from hub.services.core import Actor, Hub, Problem
 from storage import direct, direct_history, langgraph
 from storage.direct import Chat
 
+router = APIRouter()
 _NO_ERROR = ("answered", "cut_short", "waiting", "stopped", "running", "copied", "posted")
 
 

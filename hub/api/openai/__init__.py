@@ -9,30 +9,19 @@ import orjson
 from fastapi import APIRouter, Request, Response
 
 from agent.memory.toolset import WITHOUT
+from hub.api import errors
 from hub.api.auth import Me, TheHub
 from hub.api.openai.answering import Answer
 from hub.api.openai.attending import Attended, in_throw_away
 from hub.api.openai.types import Completion, Message
-from hub.api.openai.wire import as_json, refusing, upload_images
+from hub.api.openai.wire import as_json, upload_images
 from hub.api.types.chat import MOST_CHARACTERS, Earlier, NewMessage
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
 from storage.direct import Chat
 
 DEFAULT = "hubbub"
-
-
-def _error(problem: Problem) -> dict[str, Any]:
-    kind = "invalid_request_error" if problem.status < 500 else "server_error"
-    return {"error": {"message": str(problem), "type": kind, "param": problem.field or None, "code": None}}
-
-
-def _refusal(problem: Problem) -> Response:
-    # Hubbub has tried the model again already, and a second turn would run its tools twice.
-    return as_json(_error(problem), 400 if problem.status == 422 else problem.status, {"x-should-retry": "false"})
-
-
-router = APIRouter(route_class=refusing(_refusal), tags=["OpenAI"])
+router = APIRouter(tags=["OpenAI"])
 
 
 def _models(hub: Hub, actor: Actor) -> dict[str, dict[str, str]]:
@@ -98,17 +87,21 @@ async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) 
     head = {"id": f"chatcmpl-{attended.run_id}", "created": int(time.time()), "model": asked.model}
     answer = Answer(attended)
     if asked.stream:
-        return attended.stream(_chunks(answer, head, usage=asked.stream_options.include_usage))
+        return attended.stream(_chunks(request, answer, head, usage=asked.stream_options.include_usage))
     await attended.wait(request)
     try:
         message = {"role": "assistant", "content": "".join([piece async for piece in answer.pieces()])}
+    except Problem as problem:
+        refusal = await errors.refuse(request, problem)
+        refusal.headers["x-should-retry"] = "false"  # a second turn would run its tools again
+        return refusal
     finally:
         await attended.leave()
     choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
     return as_json({**head, "object": "chat.completion", "choices": [choice], "usage": answer.usage})
 
 
-async def _chunks(answer: Answer, head: dict[str, Any], *, usage: bool) -> AsyncIterator[bytes]:
+async def _chunks(request: Request, answer: Answer, head: dict[str, Any], *, usage: bool) -> AsyncIterator[bytes]:
     head = {**head, "object": "chat.completion.chunk"}
 
     def frame(body: dict[str, Any]) -> bytes:
@@ -122,7 +115,7 @@ async def _chunks(answer: Answer, head: dict[str, Any], *, usage: bool) -> Async
         async for piece in answer.pieces():
             yield chunk({"content": piece})
     except Problem as problem:
-        yield frame(_error(problem))
+        yield b"data: %b\n\n" % (await errors.refuse(request, problem)).body
         return
     spent = frame({**head, "choices": [], "usage": answer.usage}) if usage else b""
     yield chunk({}, answer.finish_reason) + spent + b"data: [DONE]\n\n"

@@ -99,13 +99,11 @@ async def in_throw_away(
         langgraph.throw_away(db, here.conversation_id)
         hub.toolset(Memory).never_read(db, here.thread_id)
 
-    marking = asyncio.ensure_future(hub.db.write(mark))  # shares the message's commit
-    hub.shop.background.spawn(_sweep(hub))
+    await hub.db.write(mark)
     try:
         return await begin(here)
     except Problem:
-        await marking
         await _discard(hub, here.conversation_id)
         raise
     finally:
-        await marking
+        hub.shop.background.spawn(_sweep(hub))

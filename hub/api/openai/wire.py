@@ -1,13 +1,11 @@
-"""What both protocols share: strict requests, messages in OpenAI's form, and refusals that name their cause."""
+"""What both protocols share: strict requests, and messages in OpenAI's form."""
 
 import base64
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated, Literal, NamedTuple, Self
 
 import orjson
-from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
+from fastapi import Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from hub.api.types.chat import MOST_CHARACTERS
@@ -99,36 +97,3 @@ async def upload_images(hub: Hub, actor: Actor, thread_id: str, messages: Sequen
 
 def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(orjson.dumps(value), status, headers, "application/json")
-
-
-class _Request(Request):
-    async def json(self) -> Any:
-        """orjson refuses what could not be stored or sent back: NaN, half a surrogate pair, endless nesting."""
-        return orjson.loads(await self.body())
-
-
-def _named(invalid: RequestValidationError) -> Problem:
-    errors = invalid.errors()[:10]
-    names = [".".join(map(str, error["loc"][1:]))[:200] or error["loc"][0] for error in errors]
-    reasons = ["Not supported" if error["type"] == "extra_forbidden" else error["msg"][:300] for error in errors]
-    return Problem(422, "{causes}", names[0], causes="; ".join(map("{}: {}".format, names, reasons)))
-
-
-def refusing(refusal: Callable[[Problem], Response]) -> type[APIRoute]:
-    """Routes that refuse in a protocol's own form."""
-
-    class Route(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            handle = super().get_route_handler()
-
-            async def handler(request: Request) -> Response:
-                try:
-                    return await handle(_Request(request.scope, request.receive))
-                except RequestValidationError as invalid:
-                    return refusal(_named(invalid))
-                except Problem as problem:
-                    return refusal(problem)
-
-            return handler
-
-    return Route
