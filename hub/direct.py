@@ -74,7 +74,7 @@ class Direct(Channel[ChannelSettings]):
     def mirror(self, chat: str, text: str, status: str) -> None:
         self._so_far[chat] = text, status
         for watcher in self._watchers.get(chat, ()):
-            if not (text and watcher.text) or status != watcher.status:  # a step begins or ends
+            if not text or status != watcher.status:  # a step has ended
                 watcher.stored.set()
             watcher.text, watcher.status = text, status
             watcher.changed.set()

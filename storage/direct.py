@@ -70,7 +70,7 @@ def add(db: Connection, account_id: int, own_id: int, uuid: str, title: str, det
 
 def find(db: Connection, person_id: int, uuid: str) -> Chat | None:
     row = db.execute(_FIND, {"person": person_id, "chat": uuid}).first()
-    return Chat(*row) if row else None
+    return Chat._make(row) if row else None
 
 
 def newest(db: Connection, person_id: int, before: tuple[float, int] | None, most: int) -> list[Chat]:
@@ -80,7 +80,7 @@ def newest(db: Connection, person_id: int, before: tuple[float, int] | None, mos
     if before:
         page = page.where(tuple_(_C.addressed_at, _C.id) < before)
     found = db.scalars(page, {"person": person_id}).all()
-    return [Chat(*row) for row in db.execute(_CHATS.where(_D.id.in_(found)).order_by(*order))]
+    return [Chat._make(row) for row in db.execute(_CHATS.where(_D.id.in_(found)).order_by(*order))]
 
 
 def change(db: Connection, conversation_id: int, title: str | None, details: dict[str, Any]) -> None:

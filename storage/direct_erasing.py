@@ -92,7 +92,7 @@ def finish(db: Connection, here: Conversation, digests: set[str]) -> tuple[set[s
     """Returns the stored files that no other chat still waits for, and the staged ones."""
     digests = digests | _erase_letters(db, here, PUSHED)
     for waiting in (UNSENT, text("outbox.state = 'dead'")):
-        digests -= set(db.scalars(select(_O.body["file"].as_string()).where(waiting)))
+        digests -= {body.get("file") for body in db.scalars(select(_O.body).where(waiting))} if digests else set()
     db.execute(delete(choices).filter_by(scope=scopes.conversation(here.id)))
     if db.execute(delete(direct_chats).filter_by(conversation_id=here.id)).rowcount:
         # The chat itself is gone, and its id is free again.

@@ -70,7 +70,8 @@ def unfinished(db: Connection, conversation_id: int) -> str | None:
     opener = select(_I.message_id).join_from(turns, inbox, turns.c.inbox_id == _I.id)
     waiting = select(_I.message_id).filter_by(state="waiting", conversation_id=conversation_id, express=False)
     running = opener.where(turns.c.conversation_id == conversation_id, RUNNING)
-    return db.scalar(running) or db.scalar(waiting.order_by(_I.id).limit(1))
+    found: str | None = db.scalar(running) or db.scalar(waiting.order_by(_I.id).limit(1))
+    return found
 
 
 def asked_in(db: Connection, conversation_id: int, outbox_ids: Collection[int]) -> Rows:

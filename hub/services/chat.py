@@ -174,19 +174,35 @@ def said_by(actor: Actor, chat: Chat, run_id: str, text: str, locale: str = "") 
 async def send(hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "") -> Run:
     """Returns once the message is stored. A running turn takes it at its next step."""
     chat, run_id = await own_chat(hub, actor, thread_id), run_id_for(new.key)
+    await _accept(hub, actor, chat, run_id, new, locale)
+    return await chat_runs.report(hub, chat, run_id)
+
+
+async def ask(hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "") -> Run:
+    """Send and wait, with no look at the database until there is something to see."""
+    chat, run_id = await own_chat(hub, actor, thread_id), run_id_for(new.key)
+    with (await _channel(hub, actor)).watch(chat.uuid) as watcher:
+        if await _accept(hub, actor, chat, run_id, new, locale):
+            await chat_runs.news(watcher.stored, chat_runs.LOOK_SECONDS)
+        return await chat_runs.wait(hub, watcher, chat, run_id)
+
+
+async def _accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessage, locale: str) -> bool:
+    """False if it was stored before."""
     if not (new.text.strip() or new.files):
         raise Problem(422, NOTHING_TO_SEND, "text")
-    if not (new.key and await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id)):
-        staged = await hub.db.read(direct.staged, chat.conversation_id, new.files) if new.files else {}
-        if set(new.files) - set(staged):
-            raise Problem(422, later("An upload is unknown, or over a day old. Upload it again."), "files")
-        await _choose(hub, actor, chat, {key: name for key, name in new.choices.items() if name})
-        files = [staged[ref] for ref in dict.fromkeys(new.files)]
-        attached = tuple(Attachment(file.ref, file.name, size=file.size) for file in files)
-        message = replace(said_by(actor, chat, run_id, new.text, locale), attachments=attached)
-        if not all(await (await _channel(hub, actor)).inbox.accept(message)):
-            raise Problem(403, later("That message was not admitted."))
-    return await chat_runs.report(hub, chat, run_id)
+    if new.key and await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id) is not None:
+        return False
+    staged = await hub.db.read(direct.staged, chat.conversation_id, new.files) if new.files else {}
+    if set(new.files) - set(staged):
+        raise Problem(422, later("An upload is unknown, or over a day old. Upload it again."), "files")
+    await _choose(hub, actor, chat, {key: name for key, name in new.choices.items() if name})
+    files = [staged[ref] for ref in dict.fromkeys(new.files)]
+    attached = tuple(Attachment(file.ref, file.name, size=file.size) for file in files)
+    message = replace(said_by(actor, chat, run_id, new.text, locale), attachments=attached)
+    if not all(await (await _channel(hub, actor)).inbox.accept(message)):
+        raise Problem(403, later("That message was not admitted."))
+    return True
 
 
 def options(hub: Hub, actor: Actor, key: str) -> Sequence[str]:
@@ -229,7 +245,9 @@ async def follow(hub: Hub, actor: Actor, thread_id: Id, run_id: Id, after: str =
 
 
 async def wait(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:
-    return await chat_runs.wait(hub, await _channel(hub, actor), await own_chat(hub, actor, thread_id), str(run_id))
+    chat = await own_chat(hub, actor, thread_id)
+    with (await _channel(hub, actor)).watch(chat.uuid) as watcher:
+        return await chat_runs.wait(hub, watcher, chat, str(run_id))
 
 
 async def stop(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:
@@ -239,5 +257,5 @@ async def stop(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:
     if await hub.db.write(direct.drop_waiting, row.id):
         (await _channel(hub, actor)).stored(chat.uuid)
     elif not (await get_run(hub, actor, thread_id, run_id)).over:
-        await wait(hub, actor, thread_id, (await send(hub, actor, thread_id, NewMessage(text="/stop"))).id)
+        await ask(hub, actor, thread_id, NewMessage(text="/stop"))
     return await get_run(hub, actor, thread_id, run_id)

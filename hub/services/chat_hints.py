@@ -12,7 +12,8 @@ from agent.models import ModelError
 from commands.registry import COMMANDS, Command
 from commands.voice import later
 from hub.api.types.chat import Draft
-from hub.services import chat
+from hub.api.types.skills import Skill
+from hub.services import chat, skills
 from hub.services.core import Actor, Hub, Problem
 from storage import conversations, turns
 from storage.direct import Chat
@@ -32,8 +33,13 @@ class _Suggestions(BaseModel):
     suggestions: list[str] = Field(min_length=1)
 
 
-def commands(hub: Hub, actor: Actor) -> list[Command]:
-    return [each for each in COMMANDS.values() if each.listed and each.open_to(actor.person.role, hub.config.settings)]
+async def commands(hub: Hub, actor: Actor) -> tuple[list[Command], list[Skill]]:
+    """What this person can put after a slash."""
+    usable = (
+        each for each in COMMANDS.values() if each.listed and each.open_to(actor.person.role, hub.config.settings)
+    )
+    offered = (await skills.every(hub, actor)).items
+    return sorted(usable, key=lambda each: (each.admin, each.name)), [each for each in offered if each.on]
 
 
 async def suggest(hub: Hub, actor: Actor, thread_id: chat.Id) -> list[str]:

@@ -23,6 +23,7 @@ _STATES = {"answered": "done", "cut_short": "done", "running": "running", "waiti
 
 class _Seen(NamedTuple):
     run: Run
+    row_id: int
     turn: Any
     letters: Rows
     patience: float
@@ -54,7 +55,7 @@ def _look(db: Connection, chat: Chat, run_id: str, row_id: int | None = None) ->
         state = "failed" if last.get("ending") == "notice" else "done"
     facts |= {"state": state, "text": "" if state == "running" else last.get("text", "")}
     run = Run(id=run_id, thread_id=chat.uuid, trace=row.trace, created_at=row.received_at, **facts)
-    return _Seen(run, turn, letters, COMMAND_LOOK_SECONDS if row.kind == "stop" else LOOK_SECONDS)
+    return _Seen(run, row.id, turn, letters, COMMAND_LOOK_SECONDS if row.kind == "stop" else LOOK_SECONDS)
 
 
 async def _told(hub: Hub, seen: _Seen) -> Run:
@@ -67,20 +68,21 @@ async def report(hub: Hub, chat: Chat, run_id: str) -> Run:
     return await _told(hub, await hub.db.read(_look, chat, run_id))
 
 
-async def _until(event: asyncio.Event, seconds: float) -> bool:
+async def news(event: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             return await event.wait()
     return False
 
 
-async def wait(hub: Hub, channel: Direct, chat: Chat, run_id: str) -> Run:
-    row = await hub.db.read(row_of, chat, run_id)
-    with channel.watch(chat.uuid) as watcher:
-        while not (seen := await hub.db.read(_look, chat, run_id, row.id)).run.over:
-            await _until(watcher.stored, seen.patience)
-            watcher.stored.clear()
-    return await _told(hub, seen)
+async def wait(hub: Hub, watcher: Watcher, chat: Chat, run_id: str) -> Run:
+    row_id = None  # once it is known, the run still ends if its thread is deleted
+    while True:
+        watcher.stored.clear()
+        if (seen := await hub.db.read(_look, chat, run_id, row_id)).run.over:
+            return await _told(hub, seen)
+        row_id = seen.row_id
+        await news(watcher.stored, seen.patience)
 
 
 def _messages(db: Connection, chat: Chat, seen: _Seen) -> tuple[list[Message], list[Message]]:
@@ -90,7 +92,7 @@ def _messages(db: Connection, chat: Chat, seen: _Seen) -> tuple[list[Message], l
     sent = [*chat_history.delivered(db, chat, seen.letters, rows, turn)]
     if not seen.run.over:  # whatever ends the run comes with its end
         sent = [each for each in sent if each.role not in ("approval", "question")]
-    return chat_history.transcribed(rows, seen.run.created_at), sent
+    return chat_history.transcribed(rows, turn.started_at if turn else 0), sent
 
 
 class _Writing:
@@ -142,8 +144,9 @@ async def events(hub: Hub, channel: Direct, chat: Chat, run_id: str, after: tupl
             step = 1 + sum(message.role == "assistant" for message in said)
             while not watcher.stored.is_set():
                 watcher.changed.clear()
+                silent = not watcher.text
                 if seen.turn:
                     for event in [*writing.live(watcher, chat_history.message_id(seen.turn.id, "assistant", step))]:
                         yield event
-                if not await _until(watcher.changed, seen.patience):
-                    break
+                if not await news(watcher.changed, seen.patience) or silent:
+                    break  # what led up to a step's first words goes ahead of them

@@ -25,7 +25,7 @@ staged_files = table(
     "staged_files",  # uploaded, for a message to come
     link("conversation_id", "conversations"),
     link("person_id", "people"),
-    column("ref", Text),
+    column("ref", Prose),
     column("name", Prose),
     column("size", BigInteger),
     column("created_at", Double),

@@ -209,6 +209,9 @@ async def test_bad_input_is_refused_with_its_cause(serve, client_for, monkeypatc
         assert (await client.post(THREADS, json={"metadata": metadata})).status_code == 422
     for url in (THREADS, f"{thread}/messages"):
         assert (await client.get(url, params={"cursor": "²"})).status_code == 422
+    for odd in (rb'{"text": "\ud800"}', rb'{"text": "a", "key": "\ud800"}', rb'{"files": ["\u0000"]}'):
+        sent = await client.post(f"{thread}/messages", content=odd, headers={"Content-Type": "application/json"})
+        assert sent.is_client_error
     assert (await say(client, thread, "a\0b"))["state"] == "done"
 
 

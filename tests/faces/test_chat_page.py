@@ -37,9 +37,10 @@ async def test_a_conversation_with_an_upload_and_an_approval(serve, browser_for,
         await page.get_by_role("link", name="report.md").click()
     assert (await (await download.value).path()).read_text() == "# Unpaid"
     assert "uploads/notes.txt" in model.calls[0].text("user")
-    await page.fill("#text", "/sta")
-    await page.press("#text", "Tab")
-    await expect(page.locator("#text")).to_have_value("/status ")
+    for start, whole in (("/sta", "/status "), ("/deep", "/deep-research ")):
+        await page.fill("#text", start)
+        await page.press("#text", "Tab")
+        await expect(page.locator("#text")).to_have_value(whole)
 
 
 async def test_a_message_full_of_html_stays_text(serve, browser_for, model):

@@ -75,8 +75,7 @@ async def send_message(
     hub: TheHub, me: Me, thread: UUID, new: types.NewMessage, locale: Locale, wait: bool = False
 ) -> types.Run:
     """Returns once the message is stored, or with `wait` once its run is over."""
-    run = await chat.send(hub, me, thread, new, locale)
-    return await chat.wait(hub, me, thread, run.id) if wait else run
+    return await (chat.ask if wait else chat.send)(hub, me, thread, new, locale)
 
 
 @router.get("/{thread}/turns/{turn}/subagents")

@@ -22,7 +22,7 @@ FRAME_SECONDS, CHARACTERS_A_SECOND = 0.05, 50_000  # a draft is rendered whole, 
 async def new_chat(request: Request, hub: TheHub, me: Me, older: str = "") -> Response:
     """The thread is made with its first message."""
     threads = await chat.list_threads(hub, me, older, THREADS_SHOWN)
-    return page(request, "chat.html", id=uuid4(), threads=threads, commands=chat_hints.commands(hub, me))
+    return page(request, "chat.html", id=uuid4(), threads=threads, slashes=await chat_hints.commands(hub, me))
 
 
 @router.get("/{thread_id}")
@@ -38,7 +38,7 @@ async def open_chat(
         state=await chat.thread_state(hub, me, thread_id),
         history=await chat.history(hub, me, thread_id, cursor, TURNS_SHOWN),
         threads=await chat.list_threads(hub, me, older, THREADS_SHOWN),
-        commands=chat_hints.commands(hub, me),
+        slashes=await chat_hints.commands(hub, me),
     )
 
 
