@@ -53,3 +53,10 @@ async def save(hub: Hub, actor: Actor, name: str, wanted: Soul) -> Agent:
     await asyncio.to_thread(_replace, folder / "SOUL.md", f"{soul}\n")
     await hub.db.write(note, actor, "agent.save", name)
     return _described(hub, actor, name)
+
+
+async def make(hub: Hub, actor: Actor, name: str, wanted: Soul) -> Agent:
+    require_owner(actor)
+    if name in agent_names(hub.home.root, hub.config.settings):
+        raise Problem(409, later("An agent has that name already."), "name")
+    return await save(hub, actor, name, wanted)

@@ -37,6 +37,6 @@ async def add(hub: Hub, actor: Actor, new: NewMcpServer) -> McpServers:
     try:
         await asyncio.to_thread(add_server, hub.home.root, hub.config.settings.mcp, new.name, new.server)
     except ConfigError as error:
-        raise refused(error) from None
+        raise refused(error, "name" if str(error).startswith("a name") else "server") from None
     await hub.db.write(note, actor, "mcp.add", new.name)
     return await every(hub, actor)

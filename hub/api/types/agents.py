@@ -26,4 +26,4 @@ class Agent(BaseModel):
 
 
 class Soul(Order):
-    soul: Text
+    soul: Text = ""
