@@ -55,11 +55,6 @@ class NamedTelegram(Telegram):
         return {**Telegram._person(user), "first_name": named(user)}
 
 
-class NamedSlack(Slack):
-    async def say(self, chat, user, text, **options):
-        return await super().say(chat, user, text, fields={"user_profile": {"display_name": named(user)}}, **options)
-
-
 async def blocked(method, params):
     if method.startswith("send") and str(params.get("chat_id")) == BLOCKER:
         return 403, "Forbidden: bot was blocked by the user (simulated)", None
@@ -70,6 +65,7 @@ async def make_traffic(hub, telegram, slack):
     for platform, chat, user, text in (
         (telegram, "101", "101", "Write a checklist for the 2.4 release"),
         (telegram, "102", "102", "帮我写一份周报"),
+        (slack, "103", "103", "!help"),
         (slack, "900", "103", "Compare SQLite and PostgreSQL for a team of ten"),
         (slack, "103", "103", "How do I take a backup of SQLite?"),
         (telegram, "101", "101", "/memory add Releases go out on Thursdays"),
@@ -85,13 +81,14 @@ async def make_traffic(hub, telegram, slack):
 
 
 async def demo(home):
-    model, telegram, slack = Model(), NamedTelegram(name="simulated-telegram"), NamedSlack(name="simulated-slack")
+    model, telegram, slack = Model(), NamedTelegram(name="simulated-telegram"), Slack(name="simulated-slack")
     model.script, telegram.intercept = script, blocked
     async with AsyncExitStack() as stack:
         for simulator in (model, telegram, slack):
             await simulator.start()
             stack.push_async_callback(simulator.stop)
         slack.room("900", "simulated-engineering", ["103"])
+        slack.people["103"]["profile"] = {"display_name": named("103")}
         hub = Installation(home, model, [telegram, slack], logging={"level": "error"})
         hub.config["models"][0]["name"] = "simulated-model"
         hub.config["channels"][telegram.name]["allowed_users"] = [user for user in PEOPLE if user != STRANGER]
@@ -116,7 +113,7 @@ async def demo(home):
 
 async def main():
     print("SIMULATED DEMO. Hubbub is real. Telegram, Slack, the people and the model are simulated on this machine.")
-    print("Ctrl-C ends it and deletes its data.", flush=True)
+    print("One delivery will fail on purpose. Ctrl-C ends the demo and deletes its data.", flush=True)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, asyncio.current_task().cancel)
     with TemporaryDirectory(prefix="hubbub-demo-") as home, suppress(asyncio.CancelledError):

@@ -91,7 +91,7 @@ def _answers(path: str) -> bool:
 def _start(home: Home) -> Callable[[], None] | None:
     """Returns how to stop it, or None if another process holds the lock."""
     import asyncio
-    from concurrent.futures import Future
+    import concurrent.futures.thread  # its exit hook must be older than ours, so that it runs later
 
     import filelock
     import structlog
@@ -101,7 +101,7 @@ def _start(home: Home) -> Callable[[], None] | None:
 
     structlog.configure(**hosts)  # importing the service sets its own, which is for hosts that have none
     service = Service(home, terminal_only=True)
-    ready: Future[asyncio.AbstractEventLoop] = Future()
+    ready = concurrent.futures.Future[asyncio.AbstractEventLoop]()
 
     async def run() -> None:
         try:
@@ -118,7 +118,15 @@ def _start(home: Home) -> Callable[[], None] | None:
     loop = ready.result()
 
     def stop() -> None:
-        loop.call_soon_threadsafe(service.stop, DRAIN_SECONDS)
-        thread.join()
+        if thread.is_alive():
+            loop.call_soon_threadsafe(service.stop, DRAIN_SECONDS)
+            thread.join()
 
+    # By the time of atexit's hooks, the thread pools that the service writes with are shut.
+    threading._register_atexit(_stop_all)  # type: ignore[attr-defined]
     return stop
+
+
+def _stop_all() -> None:
+    for own in [*_own.values()]:
+        own.stop()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import VerticalGroup
+from textual.events import Key
 from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, TextArea
@@ -17,8 +18,8 @@ from hub.tui.transcript import plain
 
 class Prompt(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "send", "Send", priority=True),
-        Binding("ctrl+j,shift+enter", "new_line", "New line"),
+        ("enter", "send", "Send"),
+        ("ctrl+j", "new_line", "New line"),
     ]
 
     @dataclass
@@ -36,6 +37,13 @@ class Prompt(TextArea):
     def put(self, text: str) -> None:
         self.text = plain(text).plain
         self.move_cursor(self.document.end)
+
+    def on_key(self, event: Key) -> None:
+        """A binding would run out of order with letters that were typed just before or after it."""
+        actions = {"enter": self.action_send, "ctrl+j": self.action_new_line, "shift+enter": self.action_new_line}
+        if action := actions.get(event.key):
+            event.stop().prevent_default()
+            action()
 
     def action_send(self) -> None:
         if self.text.strip():

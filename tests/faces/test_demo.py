@@ -18,7 +18,8 @@ async def test_the_demo_has_labelled_traffic_a_sign_in_link_and_leaves_nothing()
     )
     try:
         while not (link := re.search(r"http://\S+/login\S+", printed)):
-            assert (line := await demo.stdout.readline()), printed
+            line = await demo.stdout.readline()
+            assert line, printed
             printed += line.decode()
         assert printed.startswith("SIMULATED")
         home = Path(re.search(r"HUBBUB_HOME=(\S+)", printed)[1])

@@ -1,13 +1,16 @@
 import asyncio
-from contextlib import asynccontextmanager
+import os
+import pty
+from contextlib import asynccontextmanager, suppress
 
 import pytest
+from textual.events import Key
 from textual.widgets import Button
 
 from hub import AsyncClient
 from hub.tui import app as workbench
 from hub.tui.inputs import Picker, Prompt
-from tests.harness import until
+from tests.harness import HUBBUB, until
 from tests.simulators.model import Answer
 
 WRITE = Answer(tool=("write_file", {"path": "/mnt/user-data/outputs/plan.md", "content": "the plan"}))
@@ -56,7 +59,8 @@ async def test_markdown_streams_and_escape_stops_it(serve, model):
     model.play(Answer("A **bold** start", hold=asyncio.Event()))
     hub = await serve()
     async with opened(hub) as pilot:
-        await pilot.press("g", "ctrl+j", "o", "enter")
+        for key, character in (("g", "g"), ("ctrl+j", None), ("o", "o"), ("enter", None)):  # with no pause between
+            pilot.app.post_message(Key(key, character))
         await sees(pilot, "A bold start")
         await pilot.press("escape")
         await sees(pilot, "Stopped")
@@ -97,10 +101,11 @@ async def test_escape_sequences_and_markup_stay_text(serve, model):
         await sees(pilot, "  [/title] [@click=app.quit]x")
 
 
-async def test_threads_and_models_are_picked_and_input_is_recalled(serve, model):
+async def test_threads_and_models_are_picked_and_input_is_recalled(serve, model, client_for):
     hub = await serve(start=False)
     hub.config["models"].append(hub.config["models"][0] | {"name": "second", "model": "other"})
     hub.save()
+    await hub.start()
     async with opened(hub) as pilot:
         await pilot.client.chat("Elsewhere ref1x")
         await pick(pilot, "ctrl+t", "else")
@@ -118,6 +123,8 @@ async def test_threads_and_models_are_picked_and_input_is_recalled(serve, model)
         assert "ack1x" not in screen(pilot)
         assert [call.body["model"] for call in model.calls if call.is_turn] == ["scripted", "other"]
         assert [thread.title for thread in (await pilot.client.threads()).items] == ["ref2x", "Elsewhere ref1x"]
+        console = await (await client_for(hub)).get("/chat", follow_redirects=True)
+        assert pilot.app.thread in console.text
 
         await pilot.press("ctrl+p", *"/usage")
         await sees(pilot, "Show what was spent")
@@ -160,3 +167,30 @@ async def test_the_verb_explains_an_unknown_thread_and_a_missing_extra(serve, tm
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['textual'] = None")
     hub.env["PYTHONPATH"] = str(tmp_path)
     assert "pip install '.[tui]'" in (await hub.cli("tui"))[2]
+
+
+@pytest.mark.parametrize("flag", ["--continue", "--resume"])
+async def test_the_verb_reopens_a_thread_in_a_real_terminal(serve, flag):
+    hub, shown = await serve(), bytearray()
+    async with AsyncClient(hub.home) as client:
+        await client.chat("Older")
+        run = await client.chat("Newer ref1x")
+    ours, theirs = pty.openpty()
+    tui = await asyncio.create_subprocess_exec(
+        HUBBUB, "tui", flag, env=hub.env, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True
+    )
+    asyncio.get_running_loop().add_reader(ours, lambda: shown.extend(os.read(ours, 65536)))
+    try:
+        if flag == "--resume":
+            await until(lambda: b"Older" in shown)
+            os.write(ours, b"\r")
+        await until(lambda: b"ack1x" in shown)
+        os.write(ours, b"\x11")  # Ctrl-Q
+        await until(lambda: f"hubbub tui --resume {run.thread_id}".encode() in shown)
+        assert await tui.wait() == 0
+    finally:
+        with suppress(ProcessLookupError):
+            tui.kill()
+        asyncio.get_running_loop().remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
