@@ -1,12 +1,16 @@
 """The runs of the LangGraph API, its search for threads, and the chats that last for one request."""
 
+import time
 from collections.abc import Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
+from uuid import UUID
 
-from sqlalchemy import Connection, bindparam, delete, exists, insert, select
+from sqlalchemy import Connection, bindparam, case, exists, func, insert, select
 
+from storage.asks import LIFETIME
 from storage.direct import Chat
-from storage.tables.core import conversations, identities, threads, turns
+from storage.tables.core import RUNNING, asks, conversations, identities, inbox, outbox, threads, turns
 from storage.tables.direct import direct_chats
 from storage.tables.langgraph import langgraph_runs, throw_aways
 
@@ -16,6 +20,30 @@ _ALIVE = select(_D.id).where(_D.conversation_id == bindparam("conversation")).wi
 _ADD_RUN, _THROW_AWAY = insert(langgraph_runs), insert(throw_aways)
 _LAST_USED = select(conversations.c.addressed_at).where(conversations.c.id == throw_aways.c.conversation_id)
 _STALE = select(throw_aways.c.conversation_id).where(_LAST_USED.scalar_subquery() < bindparam("before")).limit(20)
+_HERE = _D.conversation_id
+_THREAD = select(func.max(threads.c.id)).where(threads.c.conversation_id == _HERE, threads.c.parent_turn_id.is_(None))
+_LAST_TURN = select(turns.c.state).where(turns.c.thread_id == _THREAD.correlate(direct_chats).scalar_subquery())
+_ENDING = _LAST_TURN.order_by(turns.c.id.desc()).limit(1).scalar_subquery()
+_ASKS = exists().where(asks.c.conversation_id == _HERE, asks.c.state == "open", asks.c.created_at > bindparam("since"))
+_STATUS = case(
+    (exists().where(inbox.c.state == "waiting", inbox.c.conversation_id == _HERE), "busy"),
+    (exists().where(RUNNING, turns.c.conversation_id == _HERE), "busy"),
+    (_ASKS.where(outbox.c.id == asks.c.outbox_id, outbox.c.state == "pending"), "busy"),  # too early for an answer
+    (_ASKS, "interrupted"),
+    (_ENDING.not_in(["answered", "cut_short", "waiting", "stopped", "copied", "posted"]), "error"),
+    else_="idle",
+)
+_STATUS_OF = select(_STATUS).select_from(direct_chats).where(bindparam("conversation") == _HERE)
+
+
+class Wanted(NamedTuple):
+    metadata: dict[str, Any]
+    ids: Sequence[UUID] | None
+    status: str | None
+    sort_by: str
+    sort_order: str
+    offset: int
+    limit: int
 
 
 def run_details(db: Connection, chat: Chat, run_id: str) -> dict[str, Any]:
@@ -33,16 +61,24 @@ def run_ids(db: Connection, chat: Chat) -> Sequence[str]:
     return db.scalars(select(_R.uuid).filter_by(conversation_id=chat.conversation_id).order_by(_R.id.desc())).all()
 
 
-def search(db: Connection, person_id: int, wanted: dict[str, Any], *, by_use: bool) -> list[str]:
-    """A person's lasting chats whose details include `wanted`, the newest or the last used first."""
+def status(db: Connection, chat: Chat) -> str:
+    return db.scalar(_STATUS_OF, {"conversation": chat.conversation_id, "since": time.time() - LIFETIME}) or "idle"
+
+
+def search(db: Connection, person_id: int, wanted: Wanted) -> list[str]:
+    """Among a person's lasting chats."""
     theirs = _D.person_id.in_(select(identities.c.own_person_id).filter_by(person_id=person_id))
-    lasting = ~exists().where(throw_aways.c.conversation_id == _D.conversation_id)
-    query = select(_D.uuid).where(theirs, lasting).order_by(_D.id.desc())
-    if by_use:
-        query = query.join(conversations).order_by(None).order_by(conversations.c.addressed_at.desc())
-    if not wanted:
-        return list(db.scalars(query))
-    return [uuid for uuid, details in db.execute(query.add_columns(_D.details)) if wanted.items() <= details.items()]
+    query = select(_D.uuid, _D.details).where(theirs, _D.conversation_id.not_in(select(throw_aways.c.conversation_id)))
+    order = _D.id if wanted.sort_by == "created_at" else conversations.c.addressed_at
+    query = query.join(conversations).order_by(order if wanted.sort_order == "asc" else order.desc())
+    if wanted.ids is not None:
+        query = query.where(_D.uuid.in_([*map(str, wanted.ids)]))
+    if wanted.status:
+        query = query.where(_STATUS.in_([wanted.status]))
+    end = wanted.offset + wanted.limit
+    with db.execute(query if wanted.metadata else query.limit(end), {"since": time.time() - LIFETIME}) as rows:
+        matching = (uuid for uuid, details in rows if wanted.metadata.items() <= details.items())
+        return [*islice(matching, wanted.offset, end)]
 
 
 def throw_away(db: Connection, conversation_id: int) -> None:
@@ -52,9 +88,3 @@ def throw_away(db: Connection, conversation_id: int) -> None:
 def stale(db: Connection, before: float) -> Sequence[int]:
     """Some of the throw-away conversations that were last written to before then."""
     return db.scalars(_STALE, {"before": before}).all()
-
-
-def drop_copied_turns(db: Connection, conversation_id: int) -> None:
-    """Of an erased conversation. They cost nothing, and a client sends them all again with each request."""
-    own = select(threads.c.id).filter_by(conversation_id=conversation_id)
-    db.execute(delete(turns).where(turns.c.thread_id.in_(own), turns.c.state == "copied"))

@@ -37,7 +37,7 @@ async def ask(client, *messages, model="hubbub", **options):
 
 
 async def tidy(hub):
-    await until(lambda: not hub.rows("SELECT 1 FROM direct_chats UNION SELECT 1 FROM turns WHERE state = 'copied'"))
+    await until(lambda: not hub.rows("SELECT 1 FROM direct_chats"))
 
 
 async def test_a_conversation_with_instructions_is_answered_and_leaves_nothing(serve, model, connect):
@@ -51,6 +51,15 @@ async def test_a_conversation_with_instructions_is_answered_and_leaves_nothing(s
     assert sent == ["Be terse.", "Understood.", "France?", "Paris.", "And\n\nItaly?"]
     await tidy(hub)
     assert hub.rows("SELECT 1 FROM transcript UNION SELECT 1 FROM throw_aways UNION SELECT 1 FROM choices") == []
+
+
+async def test_a_long_history_arrives_whole_and_leaves_few_rows(serve, model, connect):
+    client = await connect(hub := await serve())
+    history = [said(f"{role} {number}", role) for number in range(500) for role in ("user", "assistant")]
+    await ask(client, *history, "And now?")
+    sent = model.calls[0].body["messages"][1:-1]
+    assert [said(each["content"].rpartition("]\n")[2], each["role"]) for each in sent] == history
+    assert len(hub.rows("SELECT 1 FROM turns")) == 5
 
 
 async def test_a_stream_begins_before_the_end_and_says_the_same(serve, model, connect):

@@ -172,7 +172,7 @@ class Stream:
         self._values = self._values | {"messages": [*before, *added]}
         if node:
             yield from self._in_mode(_UPDATE, "updates", {node: {"messages": added}})
-            result = {**self._task(node), "error": None, "interrupts": [], "result": {"messages": added}}
+            result: Json = {**self._task(node), "error": None, "interrupts": [], "result": {"messages": added}}
             yield from self._debugged(_RESULT, "tasks", "task_result", result)
         yield from self._in_mode(_VALUES, "values", self._values)
         chat, following = self._attended.chat, state.node_after(added[-1])

@@ -16,20 +16,10 @@ from hub.api.openai.wire import Strict, as_json
 from hub.api.types import chat as ours
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
-from storage import direct, direct_history, langgraph
+from storage import direct, langgraph
 from storage.direct import Chat
 
 router = APIRouter()
-_NO_ERROR = ("answered", "cut_short", "waiting", "stopped", "running", "copied", "posted")
-
-
-def _status(db: Connection, here: Chat) -> str:
-    if direct_history.unfinished(db, here.conversation_id):
-        return "busy"
-    if state.open_interrupts(db, here):
-        return "interrupted"
-    last = direct_history.last_turns(db, here.thread_id, None, 1)
-    return "error" if last and last[0].state not in _NO_ERROR else "idle"
 
 
 def _thread(db: Connection, here: Chat, fields: Collection[str] = ()) -> Json:
@@ -38,7 +28,7 @@ def _thread(db: Connection, here: Chat, fields: Collection[str] = ()) -> Json:
         "created_at": state.moment(here.created_at),
         "updated_at": state.moment(here.updated_at),
         "metadata": here.details,
-        "status": _status(db, here),
+        "status": langgraph.status(db, here),
         "interrupts": {each["id"]: [each] for each in state.open_interrupts(db, here)},
     }
     if not fields or "values" in fields:
@@ -62,22 +52,11 @@ async def create_thread(hub: TheHub, actor: Me, asked: NewThread) -> Response:
 
 @router.post("/threads/search")
 async def search_threads(hub: TheHub, actor: Me, wanted: ThreadSearch) -> Response:
-    ids = await hub.db.read(langgraph.search, actor.person.id, wanted.metadata, by_use=wanted.sort_by == "updated_at")
-    if wanted.ids is not None:
-        ids = [*filter(set(map(str, wanted.ids)).__contains__, ids)]
-    if wanted.sort_order == "asc":
-        ids.reverse()
-    ids, skip = (ids, wanted.offset) if wanted.status else (ids[wanted.offset :], 0)
-    found = []
-    for thread_id in ids:
+    query, found = langgraph.Wanted(**wanted.model_dump(exclude={"select"})), []
+    for thread_id in await hub.db.read(langgraph.search, actor.person.id, query):
         await asyncio.sleep(0)  # SQLite reads on the event loop
-        here = await hub.db.read(direct.find, actor.person.id, thread_id)
-        if not here or (wanted.status and wanted.status != await hub.db.read(_status, here)):
-            continue
-        if (skip := skip - 1) < 0:
+        if here := await hub.db.read(direct.find, actor.person.id, thread_id):
             found.append(await hub.db.read(_thread, here, wanted.select))
-        if len(found) == wanted.limit:
-            break
     return as_json(found)
 
 
@@ -107,7 +86,7 @@ def _states(db: Connection, here: Chat, newest: str | None, most: int) -> list[J
         if newest not in ids:
             raise Problem(404, "There is no such checkpoint.")
         ends = ends[: ids.index(newest) + 1]
-    converted, states = [*map(state.as_langchain, messages)], []
+    converted, states = [*map(state.as_langchain, messages)], list[Json]()
     for parent, end in [*zip([0, *ends], ends, strict=False)][: -most - 1 : -1]:
         last = converted[end - 1]
         states.append(

@@ -8,19 +8,22 @@ from typing import Any
 import orjson
 from fastapi import APIRouter, Request, Response
 
+from agent.contract import Entry, Said
 from agent.memory.toolset import WITHOUT
+from agent.transcript import assistant_entry, note_entry, user_entry
 from hub.api import errors
 from hub.api.auth import Me, TheHub
 from hub.api.openai.answering import Answer
 from hub.api.openai.attending import Attended, in_throw_away
 from hub.api.openai.types import Completion, Message
 from hub.api.openai.wire import as_json, upload_images
-from hub.api.types.chat import MOST_CHARACTERS, Earlier, NewMessage
+from hub.api.types.chat import MOST_CHARACTERS, NewMessage
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
 from storage.direct import Chat
 
 DEFAULT = "hubbub"
+MOST_PAST_TURNS = 4  # a turn's row outlives its thread, and a client sends all its history with each request
 router = APIRouter(tags=["OpenAI"])
 
 
@@ -57,16 +60,23 @@ def _joined(messages: Sequence[Message]) -> str:
     return text
 
 
-def _split(messages: Sequence[Message]) -> tuple[list[Earlier], str]:
-    """What the thread starts with, and what is to be answered."""
+def _split(messages: Sequence[Message]) -> tuple[list[list[Entry]], str]:
+    """The turns that the thread starts with, and what is to be answered."""
     dialogue = [each for each in messages if each.role in ("user", "assistant")]
     if not (asked := len([*takewhile(lambda each: each.role == "user", reversed(dialogue))])):
         raise Problem(422, "messages: the last one must be the user's.", "messages")
-    earlier = [Earlier(role="user" if each.role == "user" else "assistant", text=each.text) for each in dialogue]
+    past: list[list[Entry]] = []
+    for each in dialogue[:-asked]:
+        if not past or (past[-1][-1].role == "assistant" and len(past[-1]) >= len(dialogue) / MOST_PAST_TURNS):
+            past.append([])
+        text = each.text if each.text.strip() else "…"  # providers refuse an empty message
+        past[-1].append(
+            user_entry(Said(text=text, sent_at=time.time())) if each.role == "user" else assistant_entry(text)
+        )
     if system := _joined([each for each in messages if each.role in ("system", "developer")]):
         # Left unanswered, it would read as a request that was broken off.
-        earlier[:0] = [Earlier(role="system", text=system), Earlier(role="assistant", text="Understood.")]
-    return earlier[:-asked], _joined(dialogue[-asked:])
+        past.insert(0, [note_entry(system), assistant_entry("Understood.")])
+    return past, _joined(dialogue[-asked:])
 
 
 @router.post("/chat/completions")
@@ -76,14 +86,14 @@ async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) 
         chosen["think"] = "off" if effort == "none" else effort
         if chosen["think"] not in chat.options(hub, actor, "think"):
             raise Problem(403, "reasoning_effort: your role may not set it.", "reasoning_effort")
-    earlier, text = _split(asked.messages)
+    past, text = _split(asked.messages)
 
     async def begin(here: Chat) -> Attended:
         files = await upload_images(hub, actor, here.uuid, asked.messages)
         run = await chat.send(hub, actor, here.uuid, NewMessage(text=text, files=files))
         return Attended(hub, actor, here, run.id, stops=True, discards=True)
 
-    attended = await in_throw_away(hub, actor, begin, earlier, chosen)
+    attended = await in_throw_away(hub, actor, begin, past, chosen)
     head = {"id": f"chatcmpl-{attended.run_id}", "created": int(time.time()), "model": asked.model}
     answer = Answer(attended)
     if asked.stream:
@@ -115,7 +125,7 @@ async def _chunks(request: Request, answer: Answer, head: dict[str, Any], *, usa
         async for piece in answer.pieces():
             yield chunk({"content": piece})
     except Problem as problem:
-        yield b"data: %b\n\n" % (await errors.refuse(request, problem)).body
+        yield b"data: %b\n\n" % bytes((await errors.refuse(request, problem)).body)
         return
     spent = frame({**head, "choices": [], "usage": answer.usage}) if usage else b""
     yield chunk({}, answer.finish_reason) + spent + b"data: [DONE]\n\n"

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 from fastapi import Request
 from sqlalchemy import Connection
@@ -12,12 +14,12 @@ from sse_starlette import EventSourceResponse
 from starlette.background import BackgroundTask
 
 from agent.memory.toolset import Memory
-from hub.api.types.chat import Earlier, Event, NewThread, Run, Stored
+from hub.api.types.chat import Event, Run, Stored
 from hub.services import chat
 from hub.services.chat_erasing import erase
 from hub.services.core import Actor, Hub, Problem
 from hub.tasks import cancel
-from storage import conversations, langgraph
+from storage import choices, conversations, direct, langgraph, scopes
 from storage.direct import Chat
 
 KEPT_SECONDS = 86400
@@ -26,7 +28,6 @@ _sweeping: set[int] = set()
 
 async def _discard(hub: Hub, conversation_id: int) -> None:
     await erase(hub, await hub.db.read(conversations.get, conversation_id))
-    await hub.db.write(langgraph.drop_copied_turns, conversation_id)
 
 
 async def _sweep(hub: Hub) -> None:
@@ -88,22 +89,28 @@ async def in_throw_away(
     hub: Hub,
     actor: Actor,
     begin: Callable[[Chat], Awaitable[Attended]],
-    earlier: Sequence[Earlier] = (),
+    past: Sequence[direct.Entries] = (),
     chosen: Mapping[str, str] | None = None,
 ) -> Attended:
     """Begin a run in a new thread, which memory never reads and which lasts a day at most."""
-    thread = await chat.create_thread(hub, actor, NewThread(messages=list(earlier)), chosen=chosen)
-    here = await chat.own_chat(hub, actor, thread.id)
+    account, name = (await hub.direct(actor.workspace_id)).account, str(uuid.uuid4())
 
-    def mark(db: Connection) -> None:
-        langgraph.throw_away(db, here.conversation_id)
-        hub.toolset(Memory).never_read(db, here.thread_id)
+    def create(db: Connection) -> Chat:
+        """In one commit, so that no crash leaves it as a lasting thread."""
+        direct.add(db, account.id, actor.own_id, name, "", {})
+        made = cast(Chat, direct.find(db, actor.person.id, name))
+        for key, value in (chosen or {}).items():
+            choices.choose(db, scopes.conversation(made.conversation_id), key, value)
+        if past:
+            direct.seed(db, conversations.get(db, made.conversation_id), made.thread_id, actor.person.id, past)
+        langgraph.throw_away(db, made.conversation_id)
+        hub.toolset(Memory).never_read(db, made.thread_id)
+        return made
 
-    await hub.db.write(mark)
+    here = await hub.db.write(create)
+    hub.shop.background.spawn(_sweep(hub))
     try:
         return await begin(here)
     except Problem:
         await _discard(hub, here.conversation_id)
         raise
-    finally:
-        hub.shop.background.spawn(_sweep(hub))

@@ -24,7 +24,7 @@ class StreamOptions(Strict):
 
 class Completion(Strict):
     model: str
-    messages: list[Message] = Field(min_length=1, max_length=1998)
+    messages: list[Message] = Field(min_length=1, max_length=2000)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     reasoning_effort: Literal["none", "low", "medium", "high"] | None = None
