@@ -83,12 +83,11 @@ class Service:
                 self._background.spawn(self._prune())
             self._background.spawn(self._recover())
             self._run(terminal := self.links.all[0])
-            if not self._terminal_only:
-                self.roster.start()
-                self._background.spawn(self.roster.watch())
             await terminal.settled.wait()  # which makes the owner
             if not self._terminal_only:
                 self.first_link = await self.db.write(logins.first_link)
+                self.roster.start()
+                self._background.spawn(self.roster.watch())
             started()
             await self._stopping.wait()
             await self._drain()

@@ -83,7 +83,7 @@ def language(request: Request) -> str:
 def translate(language: str, message: str | Problem, /, **values: object) -> str:
     """Plain text, which a template then escapes like any other."""
     if isinstance(message, Problem):
-        message, values = message.message, message.values
+        values, message = message.values, message.message
     return _catalogue(language).gettext(message).format(**{"p": "/", **values}) if message else ""
 
 

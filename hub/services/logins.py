@@ -71,7 +71,8 @@ async def by_password(hub: Hub, throttle: Throttle, address: str, password: str)
 async def whose_link(hub: Hub, code: str) -> Actor:
     """Leaves the link as it is."""
     live = await hub.db.read(tokens.find, "link", code)
-    if not (actor := live and await hub.db.read(actor_of, hub.config, live.own_id)):
+    actor = await hub.db.read(actor_of, hub.config, live.own_id) if live else None
+    if not actor:
         raise Problem(403, _BAD_LINK)
     return actor
 

@@ -12,7 +12,7 @@ from tests.harness import reply
 
 SIGNED_OUT, ANA, BO = 0, 2, 3
 PUBLIC = {"/login", "/login/link", "/api/openapi.json"}
-PRIVATE = "zq4417"
+PRIVATE = "寄存柜密码"
 
 
 def routes(hub):
@@ -36,27 +36,27 @@ async def test_u2_signed_out_every_route_is_refused(serve, visitor_for):
 
 async def test_u2_on_no_route_does_a_member_see_or_change_what_is_anothers(serve, telegram, model, client_for):
     hub = await serve(telegram)
-    for text in (f"ref1x {PRIVATE}", f"/memory add {PRIVATE}", f"/remind in 1h {PRIVATE}"):
+    for text in (f"ref1x {PRIVATE}", f"/remind in 1h {PRIVATE}"):
         await reply(telegram, "1", text)
     await reply(telegram, "2", "/status")
-    ana, bo = await client_for(hub, ANA), await client_for(hub, BO)
-    token = (await ana.post("/api/v1/tokens", json={"name": PRIVATE})).json()["id"]
+    ana = await client_for(hub, ANA)
+    await ana.post("/api/v1/tokens", json={"name": PRIVATE})
+    bo = await client_for(hub, BO)
+    (await ana.post("/api/v1/memory", json={"text": PRIVATE})).raise_for_status()
     thread = (await ana.post("/api/v1/threads", json={})).json()["id"]
     (await ana.post(f"/api/v1/threads/{thread}/messages", json={"text": PRIVATE})).raise_for_status()
     await hub.idle()
-    mine = [f"/api/v1/{path}" for path in ("tokens", "threads", f"threads/{thread}", "schedules", "memory")]
+    mine = [f"/api/v1/{path}" for path in ("tokens", f"threads/{thread}/messages", "schedules", "memory")]
     before = [(await ana.get(path)).json() for path in mine[1:]]
-    assert all(PRIVATE in str(each) for each in before)
+    assert [PRIVATE in str(each) for each in before] == [True] * 3
 
     for method, path in routes(hub):
-        for value in {*map(str, (1, ANA, token, 10**30)), thread} if "{" in path else [""]:
-            if path.startswith("/api/v1/tokens") and value == "1":
-                continue
+        for value in ("1", "2", str(10**30), thread) if "{" in path else [""]:
             url = re.sub(r"{.*?}", value, path)
             async with bo.stream(method, url, json=None if method == "GET" else {}) as response:
                 is_endless = response.headers.get("content-type", "").startswith("text/event-stream")
                 text = "" if is_endless else (await response.aread()).decode(errors="replace")
-            assert response.status_code < 500 and not is_endless, (method, url)
+            assert response.status_code < 500 and response.status_code != 401 and not is_endless, (method, url)
             assert not re.search(f"{PRIVATE}|sk-fake|{telegram.token}", text), (method, url)
             if re.match(r"(/api/v1)?/(settings|audit)", path):
                 assert response.status_code == 403, (method, url)

@@ -155,9 +155,8 @@ async def test_tokens_are_shown_once_and_only_to_those_with_the_right(serve, tel
     owner, admin, member = [await client_for(hub, person) for person in (1, 2, 3)]
     made = (await member.post("/api/v1/tokens", json={"name": "mine", "days": 1})).json()
     seen = [(await each.get("/api/v1/tokens")).json()["items"] for each in (owner, admin, member)]
-    assert [[token["id"] for token in tokens][:1] + [len(tokens)] for tokens in seen] == [
-        [made["id"], n] for n in (4, 3, 2)
-    ]
+    assert [len(tokens) for tokens in seen] == [4, 3, 2]
+    assert {tokens[0]["id"] for tokens in seen} == {made["id"]}
     assert made["token"] not in str(seen)
     assert (await admin.delete(f"/api/v1/tokens/{seen[0][-1]['id']}")).status_code == 404
     assert (await member.delete(f"/api/v1/tokens/{seen[1][-1]['id']}")).status_code == 404
