@@ -13,7 +13,7 @@ from storage.tables.core import accounts, conversations, identities, inbox, outb
 from storage.tables.memory import passages, shelves
 
 Rows = list[Row[*tuple[Any, ...]]]
-MOST_PASSAGES = 200
+MOST_PASSAGES = 100
 _C, _T, _I = conversations.c, transcript.c, identities.c
 _CHATS = conversations.join(accounts)
 _LAST_ROW = select(func.max(_T.id)).where(_T.thread_id == threads.c.id).correlate(threads).scalar_subquery()
@@ -60,23 +60,21 @@ def described(db: Connection, reader: Reader, thread_ids: Collection[int]) -> Ro
         .add_columns(_T.id.label("last_row"), _T.created_at.label("updated_at"))
         .select_from(threads.join(_CHATS))
     )
-    last = transcript.alias()
-    newest = select(func.max(last.c.id)).where(last.c.thread_id == threads.c.id).correlate(threads).scalar_subquery()
-    query = query.outerjoin(transcript, _T.id == newest).outerjoin(turns, turns.c.id == _T.turn_id)
+    query = query.outerjoin(transcript, _T.id == _LAST_ROW).outerjoin(turns, turns.c.id == _T.turn_id)
     query = query.outerjoin(people, people.c.id == turns.c.person_id)
     return list(db.execute(query.where(threads.c.id.in_(thread_ids), reader.reaches).order_by(_T.id.desc())))
 
 
 def _matching(reader: Reader, sought: str, found: Collection[int]) -> ColumnElement[bool]:
-    named = select(_I.user_id, _I.own_person_id).join(people, people.c.id == _I.person_id)
-    named = named.where(people.c.name.icontains(sought, autoescape=True))
+    namesakes = select(people.c.id).where(people.c.name.icontains(sought, autoescape=True))
+    named = select(_I.user_id, _I.own_person_id).where(_I.person_id.in_(namesakes)).cte()
     return or_(
         threads.c.id.in_(found),
         threads.c.title.icontains(sought, autoescape=True) & reader.reads_freely,
         _C.chat == sought,
         accounts.c.name == sought,
-        _C.user_id.in_(named.with_only_columns(_I.user_id)) & (accounts.c.platform != DIRECT),
-        _C.user_id.in_(named.with_only_columns(cast(_I.own_person_id, String))) & (accounts.c.platform == DIRECT),
+        _C.user_id.in_(select(named.c.user_id)) & (accounts.c.platform != DIRECT),
+        _C.user_id.in_(select(cast(named.c.own_person_id, String))) & (accounts.c.platform == DIRECT),
     )
 
 

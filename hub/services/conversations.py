@@ -13,7 +13,7 @@ from hub.api.types.paging import PAGE_SIZE, Page, paged
 from hub.services import timelines
 from hub.services.commanding import not_found
 from hub.services.core import Actor, Hub, Problem, note
-from storage import inbox, inspecting, managing, turns
+from storage import conversations, inbox, inspecting, managing, turns
 from storage.inspecting import Reader, Rows
 
 PAGE_ROWS = 80
@@ -64,10 +64,15 @@ async def transcript(hub: Hub, actor: Actor, thread_id: int, cursor: int = 0) ->
     return await hub.db.read(read)
 
 
-def _referred_to(db: Connection, actor: Actor, reference: str) -> tuple[inbox.Message, bool] | None:
-    message = inbox.by_trace(db, reference.strip("`.。 ").lower())
-    free = inspecting.access(db, _reader(actor), message.conversation_id) if message else None
-    return (message, free) if message and free is not None else None
+def _referred_to(db: Connection, actor: Actor, reference: str) -> tuple[inbox.Message, bool | None] | None:
+    """With their access to its conversation. A member reaches no group, but does reach what they asked there."""
+    if not (message := inbox.by_trace(db, reference.strip("`.。 ").lower())):
+        return None
+    free = inspecting.access(db, _reader(actor), message.conversation_id)
+    theirs = message.person_id == actor.person.id and message.kind != "overheard"
+    if free is None and not (theirs and conversations.get(db, message.conversation_id).group):
+        return None
+    return message, free
 
 
 async def is_reference(hub: Hub, actor: Actor, text: str) -> bool:
@@ -79,13 +84,14 @@ async def exchange(hub: Hub, actor: Actor, reference: str) -> Exchange:
     if not (found := await hub.db.read(_referred_to, actor, reference)):
         raise Problem(404, later("No message of yours has that reference."))
     message, free = found
-    if not free:
+    if free is False:
         await hub.db.write(note, actor, "message.read", message.trace)
 
     def read(db: Connection) -> Exchange:
         if not (turn := message.turn_id):
             return timelines.without_turn(db, message)
         rows = inspecting.rows_of_turn(db, turns.report(db, turn).thread_id, turn, MOST_ROWS_OF_A_TURN)
-        return timelines.of_turns(db, {turn: rows}, message)[0]
+        [told] = timelines.of_turns(db, {turn: rows}, message)
+        return told.model_copy(update={"conversation_id": None, "subagents": []}) if free is None else told
 
     return await hub.db.read(read)

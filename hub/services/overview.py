@@ -27,8 +27,9 @@ class Tally:
         self.task: asyncio.Task[None] | None = None
 
     async def catch_up(self, db: Database, since: float) -> None:
-        self._through = max(self._through, await db.read(activity.last_before, self._series, since))
         last = await db.read(activity.last_id, self._series.table)
+        if last - self._through > activity.BATCH:
+            self._through = max(self._through, await db.read(activity.last_before, self._series, since))
         while self._through < last:
             await asyncio.sleep(0.002)  # turns go first
             through = min(last, self._through + activity.BATCH)

@@ -69,7 +69,8 @@ async def make(hub: Hub, actor: Actor, new: NewSchedule) -> Schedule:
     require_command(hub, actor, "remind" if new.reminder else "schedule")
     given = new.model_dump(exclude={"reminder"})
     options = {name: ", ".join(value) if isinstance(value, list) else value for name, value in given.items() if value}
-    if not new.to and await hub.db.read(private_chats, actor.person.id):
+    private = await hub.db.read(private_chats, actor.person.id)
+    if private and not new.to:
         options["to"] = "me"
     # Read once beforehand, only to learn which field is at fault.
     with refusing("zone"):
