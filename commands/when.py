@@ -1,6 +1,7 @@
 """Reads the time that a request starts with. What could mean two things is refused, not guessed."""
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -27,6 +28,16 @@ _BAD_CRON = later(
     "as in `cron 0 9 * * Mon-Fri`."
 )
 _USE_CRON = later("For such a rule use a cron line, such as `cron */30 9-17 * * Mon-Fri`.")
+_LEFT_OVER = later(
+    "{rest} looks like part of the time, but I cannot read it there. Write the time like `March 5 9am`, "
+    "`every Mon and Fri at 9am Europe/London` or `cron 30 9 1,15 * *`. If it is the text, put `--text` before it."
+)
+_LATE_IN_THE_DAY = r"(?:at |in the )?(?:pm|afternoon|evening|night)\b"
+_MORE_TIME = (
+    r"(?:every|each) |next (?:week|month|year)\b|(?:the )?\d\d?(?:st|nd|rd|th)\b|at :\d\d|每[个隔周月年]|的?\d+分(?!钟)"
+    r"|the (?:first|second|third|fourth|last) \w*day\b|\(?(?:utc|gmt|a[ecw][sd]t|hkt|sgt|kst|[ecmp][sd]t)\b"
+    r"|(?:pacific|eastern|central|mountain) time\b"
+)
 _NICKNAMES = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 _AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
 _ZONE = (
@@ -47,8 +58,23 @@ def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
         raise Refusal(PAST)
     if (rule.cron or rule.every) and scan.take(r",? *(?:(?:except|until|starting|excluding)\b|除了|直到|[到至-] *\d)"):
         raise Refusal(_USE_CRON)  # or the limit would silently become part of the text
+    if _goes_on(Scanner(scan.rest), datetime.fromtimestamp(now, ZoneInfo(zone)).date()):
+        raise Refusal(_LEFT_OVER, rest=scan.rest.strip(" ,")[:60])
     scan.take("[,:，：]? *(?:to |提醒我|叫我)?")
     return rule, scan.rest.strip()
+
+
+def _goes_on(scan: Scanner, today: date) -> bool:
+    """Whether the text starts with more of the time, without which the job would run at another."""
+    scan.take(",? *(?:and |[&、和])? *(?:on |from )?")
+    if scan.take(r"daily\b|tonight\b|today\b|今[天日]"):  # these begin ordinary texts
+        return False
+    if scan.take(_MORE_TIME) or pieces.repeating_days(scan) or pieces.day(scan, today) or pieces.clock(scan):
+        return True
+    if place := scan.take(r"([a-z]+(?: [a-z]+)?) time\b|(\w\w)时间"):
+        with suppress(Refusal):
+            return bool(find_zone(place[1] or place[2]))
+    return bool(scan.take("in |for ") and pieces.length(scan))
 
 
 def read_length(text: str) -> int:
@@ -101,7 +127,7 @@ def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
     start = scan.at
     days = pieces.repeating_days(scan)
     day = None if days else pieces.day(scan, today)
-    if clocks and clocks[0].bare and (day or days) and scan.take(r"(?:pm|afternoon|evening|night)\b"):
+    if clocks and 0 < clocks[0].hour < 12 and (day or days) and scan.take(_LATE_IN_THE_DAY):
         raise Refusal(_WHICH_HALF, hour=clocks[0].hour, late=clocks[0].hour + 12)
     if not clocks:
         scan.take(",")
@@ -155,9 +181,13 @@ def _clocks(scan: Scanner) -> list[Clock]:
     clocks = [first] if (first := pieces.clock(scan)) else []
     while clocks:
         start = scan.at
-        if not (joint := scan.take("and |[,、和]")) or not (more := pieces.clock(scan, expected="and" in joint[0])):
+        if not (joint := scan.take("(?:, *)?and |[,&、和]")) or not (
+            more := pieces.clock(scan, expected="and" in joint[0])
+        ):
             scan.at = start
             break
+        if more.bare and more.hour < clocks[-1].hour:  # as in "every evening at 7 and 9"
+            raise Refusal(_WHICH_HALF, hour=more.hour, late=more.hour + 12)
         clocks.append(more)
     return [_certain(clock) for clock in clocks]
 

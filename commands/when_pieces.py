@@ -91,6 +91,8 @@ def length(scan: Scanner, *, one: bool = False) -> int | None:
             total = (total or 0) + round(size * (amount + 0.5 * bool(found[2] or found[3])))
         elif one and total is None and scan.take(rf"个?(?:{unit})(?:(?<![a-z])|(?![a-z]))"):
             return size
+        if found and scan.take(r"and a half\b"):
+            total = (total or 0) + size // 2
     return total
 
 
@@ -107,7 +109,8 @@ def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     elif found := scan.take(
         r"(\d\d?)(?:[:.h](\d\d)(?::00)?| *o['’]clock)?(?![\d:/]|-(?!\d\d:00)|\.\d|(?![ap]\.?m|z\b)[a-z])"
     ):
-        hour, minute, bare = int(found[1]), int(found[2] or 0), not (found[2] or found[1][0] == "0")
+        hour, minute, bare = int(found[1]), int(found[2] or 0), found[1][0] != "0"
+        bare = bare and (not found[2] or hour < 7)  # 9:30 is read as written, but 5:30 is as unsure as 5
         expected = expected or ":" in found[0] or "clock" in found[0]
     else:
         scan.at = start

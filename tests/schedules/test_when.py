@@ -31,7 +31,7 @@ NOW = at("2027-03-03 15:00")  # a Wednesday
             "in 10m|10m|in 10 minutes|me in 10 mins to|in ten minutes|in 600s|10分钟后|十分钟后提醒我|ｉｎ １０ｍ",
             "03-03 15:10",
         ),
-        ("in 1h30m|in 1 hour and 30 minutes|in 1.5h|一个半小时后|in 90 min", "03-03 16:30"),
+        ("in 1h30m|in 1 hour and 30 minutes|in 1.5h|一个半小时后|in 90 min|in an hour and a half", "03-03 16:30"),
         ("in half an hour|半小时后|at 15:30|3:30pm|at 3.30 p.m.|下午三点半|today 15:30|今天15:30", "03-03 15:30"),
         (
             "9am|at 09:00|9:00|at 9 AM|tomorrow at 9|9am tomorrow|明天九点|明早9点|明天上午九点整|in 1 day at 9am",
@@ -77,7 +77,7 @@ def test_ordinary_spellings_of_one_time(spellings, local):
             "every Mon-Fri at 09:00",
         ),
         ("every day at 9|daily 9am|每天九点|every morning at 9|at 9 every day", "every day at 09:00"),
-        ("every day at 9am and 5pm|每天9点和17点", "every day at 09:00, 17:00"),
+        ("every day at 9am and 5pm|每天9点和17点|daily 9am, and 5pm|daily 9am & 5pm", "every day at 09:00, 17:00"),
         ("every Mon, Wed and Fri 18:30|每周一三五晚上六点半|每周一、周三、周五18:30", "every Mon, Wed, Fri at 18:30"),
         ("every Monday 9am|Mondays at 9|每周一九点|every week on Monday at 9", "every Mon at 09:00"),
         ("every month on the 1st at 9am|每月1号九点", "on day 1 of every month at 09:00"),
@@ -106,6 +106,11 @@ def test_ordinary_spellings_of_a_repeat(spellings, words):
         ("明天九点开会", "开会"),
         ("10分钟后喝水", "喝水"),
         ("at 18:00 today's report", "today's report"),
+        ("at 18:00 tea time", "tea time"),
+        ("at 18:00 休息时间", "休息时间"),
+        ("tomorrow 9am weekly sync", "weekly sync"),
+        ("every day at 7am morning run", "morning run"),
+        ("in 10m 5 minute break", "5 minute break"),
     ],
 )
 def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
@@ -127,6 +132,13 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
         ("in 999999999d|9999-01-01 09:00|every 99999d", "ten years"),
         ("every 10m from 9 to 5|every day at 9 except Sunday|every 2h until Friday|每天9点到18点", "use a cron line"),
         ("every Friday at midnight", "which day"),
+        ("every day at 5:30|tomorrow 3:30|at 11:30 tomorrow night|at 9:30 every evening", "morning or afternoon"),
+        ("每天晚上8点和10点|every evening at 7 and 9|at 8 tomorrow at night", "morning or afternoon"),
+        ("at 9am on the 15th|at 9am next week|Friday 9am next week|at 9am in 3 days|at 9am Friday March 12", "part of"),
+        ("at 9am, every day|at 9am every 2 weeks|at 9am every other Monday|March 5 9am every year", "part of"),
+        ("every day at 9am on weekdays|every Monday at 9am and Friday at 5pm|每天早上9点晚上9点", "part of"),
+        ("in 2 days, at 9am|every 2 weeks Friday 9am|每两周周五9点|every hour at :30|every 10m for 1 hour", "part of"),
+        ("tomorrow 9am London time|9am Pacific time|明天9点北京时间|9am (UTC)|9am AEST", "part of"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_refused_with_the_reason(spellings, reason):
