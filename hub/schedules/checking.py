@@ -54,7 +54,7 @@ def may_schedule(role: str, settings: Settings, *, reminder: bool) -> bool:
     return permits(rights, "schedule") or (reminder and permits(rights, "remind"))
 
 
-async def check_destinations(shop: Workshop, job: Job, setting: Setting) -> None:
+def check_channels(shop: Workshop, job: Job, setting: Setting) -> None:
     for place, destination in zip(job.task.to, setting.destinations, strict=True):
         account, links = destination.account, shop.links
         link = links.by_account.get(account.id) or next((each for each in links.all if each.name == account.name), None)
@@ -62,6 +62,10 @@ async def check_destinations(shop: Workshop, job: Job, setting: Setting) -> None
             raise Refusal(
                 later("The channel of {chat} is switched off, or its credentials are refused."), chat=place.name
             )
+
+
+async def check_membership(shop: Workshop, job: Job, setting: Setting) -> None:
+    for place, destination in zip(job.task.to, setting.destinations, strict=True):
         if not await sharing.may_write(shop, setting.owner.id, destination):
             message = later("{owner} is not in {chat}, so a job of theirs cannot post there. Try `--to me`.")
             raise Refusal(message, owner=setting.owner.name, chat=place.name)

@@ -114,7 +114,8 @@ async def check(shop: Workshop, job: Job, known_feeds: tuple[str, ...]) -> Setti
         raise Refusal(later("A reminder only posts its text. For sources or tools, use {p}schedule."))
     if task.same_thread and [place.conversation_id for place in task.to] != [job.conversation_id]:
         raise Refusal(later("A job that posts elsewhere cannot see this thread. Add `--thread fresh`."))
-    await checking.check_destinations(shop, job, setting)
+    checking.check_channels(shop, job, setting)
+    await checking.check_membership(shop, job, setting)
     for source, _ in task.chats:
         await sharing.may_share(shop, setting.requester, source, setting.destinations)
     new = [url for url in task.feeds if url not in known_feeds]

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
+from agent.contract import Requester
 from agent.transcript import zone_of
 from commands.schedules import Actor, Request
 from commands.voice import Refusal, later
 from hub.config.live import Config
 from hub.schedules import checking, clock, drafting, wording
 from hub.schedules.posts import private_chats
+from hub.teams import sharing
 from hub.turns.queue import Queue
 from hub.turns.turn import Workshop
 from storage import choices, conversations, people, schedules
@@ -37,7 +39,8 @@ class Manager:
             case "show":
                 return wording.described(job, actor, self._config.settings)
             case "history":
-                return await self._db.read(wording.history, job, actor, owns=owns)
+                reads = owns and (not job.shared or job.person_id == actor.person.id)  # not just any admin
+                return await self._db.read(wording.history, job, actor, owns=reads)
             case "edit":
                 return await self._edit(actor, job, request)
             case "run" | "preview":
@@ -131,6 +134,9 @@ class Manager:
                 raise Refusal(later("Job {number} is running already."), number=job.id)
             clock.fire(db, job, clock.now(), actor.occasion, private[0] if preview else None)
 
+        if preview and job.shared:  # any admin may ask, but its sources and memory are for its recipients
+            setting = await self._db.read(checking.setting_of, job)
+            await checking.check_membership(self._shop, job, setting._replace(owner=actor.person))
         await self._db.write(fire)
         self._queue.turns.wake(job.conversation_id)
         if preview:
@@ -155,10 +161,17 @@ class Manager:
     async def _take(self, actor: Actor, job: Job, *, shared: bool) -> str:
         taken = job._replace(person_id=actor.person.id, offered_to=None, shared=shared)
         home, here = await self._db.read(conversations.get, job.conversation_id), actor.here
-        if not home.group:  # the last owner's private chat is none of the new one's business
-            mine = Place(here.id, drafting.address(here))
-            to = dict.fromkeys(mine if place.conversation_id == home.id else place for place in job.task.to)
-            taken = taken._replace(conversation_id=here.id, task=job.task._replace(to=tuple(to)))
+        shop = self._shop
+        to: dict[int, Place] = {}
+        for place in job.task.to:  # the last owner's private chats are none of the new one's business
+            chat = await self._db.read(conversations.get, place.conversation_id)
+            if not chat.group and (chat.id == home.id or not await sharing.may_write(shop, actor.person.id, chat)):
+                chat = await sharing.find_chat(shop, Requester.of(here, actor.person), "me") if here.group else here
+            to.setdefault(
+                chat.id, place if chat.id == place.conversation_id else Place(chat.id, drafting.address(chat))
+            )
+        task = job.task._replace(to=tuple(to.values()))
+        taken = taken._replace(conversation_id=home.id if home.group else here.id, task=task)
         return await self._replace(actor, job, await self._drafted(actor, taken, "", {}))
 
 

@@ -105,8 +105,9 @@ class Runner:
         if not (allowed and await shop.db.read(access.is_admitted, self._config, setting.owner.id)):
             message = later("Its owner, {name}, no longer has access. An admin can send {p}schedule take {number}.")
             raise LostAccess(message, name=setting.owner.name, number=job.id)
+        checking.check_channels(shop, job, setting)
         if not job.shared:
-            await checking.check_destinations(shop, job, setting)
+            await checking.check_membership(shop, job, setting)
         for address, _ in job.task.chats if run.turn_id else ():  # a turn that resumes has read them already
             await sharing.may_share(shop, setting.requester, address, setting.destinations)
 

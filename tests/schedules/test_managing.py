@@ -153,3 +153,72 @@ async def test_the_terminal_manages_jobs_and_alone_fires_none_of_a_chats(serve, 
     code, out, _ = await hub.cli("schedule", "list")
     assert (code, "overdue" in out, "from the shell" in out) == (0, True, True)
     assert not hub.rows("SELECT 1 FROM schedule_runs")
+
+
+async def test_an_admin_cannot_preview_the_workspaces_job_of_a_chat_that_they_are_not_in(serve, slack, model):
+    slack.room("8", "board", ["1"], private=True)
+    hub = await serve(slack)
+    for user in ("U1", "U2"):
+        await make_admin(hub, user)
+    await slack.say("8", "1", "We are selling the company", group=True, mention=False)
+    await reply(slack, "1", "!schedule every 1d sum up --chats #board --to #board")
+    await reply(slack, "1", "!schedule hand 1 workspace")
+    told = await reply(slack, "2", "!schedule preview 1")
+    await hub.idle()
+    assert ("is not in #board" in told, model.calls) == (True, [])
+    await reply(slack, "1", "!schedule preview 1")
+    await until(lambda: model.calls)
+
+
+async def test_undelivered_text_of_the_workspaces_job_is_not_for_every_admin(hub, telegram, model, clock):
+    for user in "12":
+        await make_admin(hub, user)
+    model.play(Answer("We are selling"))
+    await reply(telegram, "9", "/schedule every day at 9 sum up", "1", group=True)
+    await reply(telegram, "9", "/schedule hand 1 workspace", "1", group=True)
+
+    async def refuse(method, params):
+        return (400, "Bad Request: chat not found") if str(params.get("chat_id")) == "-9" else None
+
+    await reply(telegram, "1", "/status")
+    telegram.intercept = refuse
+    await clock.reach(hub, "2027-03-01 09:00")
+    await telegram.wait_for("1", "not delivered")
+    assert ["selling" in await reply(telegram, user, "/schedule history 1") for user in "12"] == [True, False]
+
+
+async def test_the_workspaces_job_spends_nothing_on_a_channel_that_is_off(serve, slack, telegram, model, clock):
+    hub = await serve(telegram, slack, timezone="UTC")
+    account = next(link.account for link in hub.service.links.chats if link.name == "telegram")
+    await hub.service.db.write(people.pair, account, "1", "Person1", "admin")
+    await reply(telegram, "9", "/schedule every day at 9 work", "1", group=True)
+    assert "belongs to the workspace" in await reply(telegram, "9", "/schedule hand 1 workspace", "1", group=True)
+    await hub.stop()
+    del hub.config["channels"]["telegram"]
+    hub.save()
+    await hub.start()
+    await clock.reach(hub, "2027-03-01 09:00", wait=False)
+    ended = await until(lambda: hub.rows("SELECT state FROM schedule_runs WHERE state != 'open'"))
+    assert (ended, model.calls) == ([{"state": "failed"}], [])
+
+
+async def test_a_job_taken_in_a_chat_that_it_posts_to_posts_there_once(serve, slack, clock):
+    slack.room("9", "eng", ["1", "2"])
+    hub = await serve(slack, timezone="UTC")
+    await reply(slack, "2", "!status")
+    await reply(slack, "1", "!remind every day at 9 stand-up --to here, #eng")
+    await reply(slack, "1", "!schedule hand 1 U2")
+    await slack.slash("9", "2", "/hubbub", "schedule take 1", group=True)
+    await until(lambda: hub.rows("SELECT 1 FROM schedules WHERE offered_to IS NULL"))
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert [slack.transcript(chat).count("⏰") for chat in "192"] == [0, 1, 1]
+
+
+async def test_a_job_made_in_a_group_for_its_owner_alone_can_be_taken(hub, telegram, clock):
+    for user in "12":
+        await reply(telegram, user, "/status")
+    await reply(telegram, "9", "/remind every day at 9 stand-up --to me", "1", group=True)
+    await reply(telegram, "1", "/schedule hand 1 person2")
+    assert "Posts to: here" in await reply(telegram, "2", "/schedule take 1")
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert [telegram.transcript(chat).count("⏰") for chat in "192"] == [0, 0, 1]
