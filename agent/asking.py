@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import structlog
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -31,8 +31,8 @@ log = structlog.get_logger()
 class Asker:
     """Lives for one turn, and remembers for that long which models failed and what the present one cannot take."""
 
-    def __init__(self, turn: Turn, chain: Sequence[Model], think: str) -> None:
-        self._think = think
+    def __init__(self, turn: Turn, chain: Sequence[Model], think: str, sampling: Mapping[str, float]) -> None:
+        self._think, self._sampling = think, sampling
         self._turn, self._tools, self._instructions = turn, Toolbox((), {}), ""
         self._folders = Folders(turn.folder)
         self._first, *self._fallbacks = chain
@@ -92,7 +92,8 @@ class Asker:
                 messages = self._messages(history.summary, window, pictures, [*unseen, *notes])
                 estimated = self._fixed_tokens + reserved + window.tokens + estimate(history.summary)
                 bill = Bill(self._turn.meter, estimated)
-                reply = await self.model.ask(messages, self._tools, bill, self._turn.show, self._think)
+                keys = self.model.thinking_keys(self._think) | dict(self._sampling)
+                reply = await self.model.ask(messages, self._tools, bill, self._turn.show, keys)
                 break
             except ModelError as error:
                 smaller = window.tokens * 2 // 3

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agent.settings import DEFAULT_AGENT, NamedAgent, Rights, Sections
 
+SAMPLING = {"temperature": float, "top_p": float, "max_tokens": int}
 THINKING = ("auto", "off", "low", "medium", "high")
 MOST_SOUL_CHARACTERS = 32_000
 _PLAN = "Before any work of several steps, plan it with write_todos. Check your result before you answer."
@@ -60,6 +61,7 @@ class Profile:
     model: str
     mode: str
     think: str
+    sampling: dict[str, float]  # what a caller of the API asked for
 
     @classmethod
     def of(cls, home: Path, settings: Sections, choices: Mapping[str, str], role: str) -> "Profile":
@@ -71,9 +73,9 @@ class Profile:
         wanted = (choices.get("model"), agent.model, choices.get("channel_model"), *usable[:1])
         mode = choices.get("mode", "standard")
         model = next((each for each in wanted if each and each in usable), "")
-        return cls(
-            name, agent, settings.roles.of(role), soul or "", model, mode, choices.get("think") or MODES[mode][0]
-        )
+        think = choices.get("think") or MODES[mode][0]
+        sampling = {key: kind(choices[key]) for key, kind in SAMPLING.items() if key in choices}
+        return cls(name, agent, settings.roles.of(role), soul or "", model, mode, think, sampling)
 
     @property
     def prompt(self) -> str:

@@ -48,7 +48,7 @@ class Run:
         self.rows: list[Row] = []  # this turn's, with those written since the last read
         self.subagents = asyncio.Semaphore(settings.agent.max_subagents)
         self._history, self._toolsets, self._delegate = history, toolsets, delegate
-        self._asker = Asker(turn, models.chain(self._profile.model), self._profile.think)
+        self._asker = Asker(turn, models.chain(self._profile.model), self._profile.think, self._profile.sampling)
         self._tools = Toolbox((), {})
         self._folders = Folders(turn.folder)
 

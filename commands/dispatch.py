@@ -2,7 +2,6 @@
 
 from difflib import get_close_matches
 
-from commands import admin, asking, choosing, connect, general, goal, limits, login, mcp, memory, schedules, skills, teams  # noqa: F401 - importing them declares their commands
 from commands.registry import COMMANDS, Context, Invocation, Reply
 from commands.voice import Refusal
 

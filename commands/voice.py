@@ -27,7 +27,7 @@ def literal(value: object) -> str:
 
 
 @cache
-def _catalogue(language: str) -> gettext.NullTranslations:
+def catalogue_of(language: str) -> gettext.NullTranslations:
     """A language's .po files, compiled on first use. English is the source's own."""
     catalogue = gettext.NullTranslations()
     for file in sorted((LOCALES / language).glob("*.po")):
@@ -46,7 +46,7 @@ class Voice:
     def say(self, message: str, **values: object) -> str:
         """Translate and fill in. `{p}` is the command prefix, and values stay text."""
         filled = {name: literal(value) for name, value in values.items()}
-        return _catalogue(self.language).gettext(message).format(p=self.prefix, **filled)
+        return catalogue_of(self.language).gettext(message).format(p=self.prefix, **filled)
 
 
 class Refusal(ValueError):

@@ -33,7 +33,15 @@ _LEFT_OVER = later(
     "`every Mon and Fri at 9am Europe/London` or `cron 30 9 1,15 * *`. If it is the text, put `--text` before it."
 )
 _LATE_IN_THE_DAY = r"(?:at |in the )?(?:pm|afternoon|evening|night)\b"
+# As in "at 6pm call mum tomorrow". "The agenda for tomorrow" is only a text.
+_TIME_AT_THE_END = re.compile(
+    r"(?<!for )(?<!about )(?<!due )(?<!of )\b"
+    r"(?:tomorrow|daily|weekly|(?:on|every|each|next) (?!today)(?:\w*day|week|month))s?[.!]?\s*$",
+    re.IGNORECASE,
+)
 _MORE_TIME = (
+    r"(?:(?:weekly|monthly)\s*,|(?:in the )?(?:evening|afternoon)\s*,|during )|[下晚][午上](?![茶会餐])"
+    r"|\w{2,4}时间[ ，,]|\d+[号日]|"
     r"(?:every|each) |next (?:week|month|year)\b|(?:the )?\d\d?(?:st|nd|rd|th)\b|at :\d\d|每[个隔周月年]|的?\d+分(?!钟)"
     r"|the (?:first|second|third|fourth|last) \w*day\b|\(?(?:utc|gmt|a[ecw][sd]t|hkt|sgt|kst|[ecmp][sd]t)\b"
     r"|(?:pacific|eastern|central|mountain) time\b"
@@ -60,6 +68,9 @@ def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
         raise Refusal(_USE_CRON)  # or the limit would silently become part of the text
     if _goes_on(Scanner(scan.rest), datetime.fromtimestamp(now, ZoneInfo(zone)).date()):
         raise Refusal(_LEFT_OVER, rest=scan.rest.strip(" ,")[:60])
+    by_the_clock = not (rule.cron or rule.every or re.match(r"\s*(?:(?:remind )?me )?in ", text, re.IGNORECASE))
+    if by_the_clock and (late := _TIME_AT_THE_END.search(scan.rest[-80:])):
+        raise Refusal(_LEFT_OVER, rest=late[0].strip(" ,"))
     scan.take("[,:，：]? *(?:to |提醒我|叫我)?")
     return rule, scan.rest.strip()
 

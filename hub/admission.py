@@ -143,7 +143,7 @@ class Admission:
         started_with: ChannelSettings = self._link.channel.settings
         if self._account.platform == accounts.TERMINAL:
             return started_with
-        # A channel that was switched off listens until the restart, but no longer by its lists.
+        # A channel that was switched off may listen for a moment more, but no longer by its lists.
         closed = {"allowed_users": (), "allowed_bots": (), "allow_team": False}
         return self._config.channel(self._link.name) or started_with.model_copy(update=closed)
 

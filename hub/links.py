@@ -63,7 +63,7 @@ class Link:
                 problem = ""
             except BadCredentials as error:
                 self.state, self.reason = "failed", logs.reason(error)
-                log.error("channel failed: fix its settings and restart", channel=self.name, reason=self.reason)
+                log.error("channel failed: fix its settings", channel=self.name, reason=self.reason)
                 self.settled.set()
                 return
             except Exception as error:
@@ -117,6 +117,7 @@ class Links:
     def __init__(self) -> None:
         self.all: list[Link] = []
         self.by_account: dict[int, Link] = {}
+        self.local_only = False  # a client is running the service, for its own conversations alone
 
     @property
     def chats(self) -> list[Link]:

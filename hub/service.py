@@ -53,6 +53,7 @@ class Service:
         self._home, self._terminal_only = home, terminal_only
         self.config = Config(home)
         self.links = Links()
+        self.links.local_only = terminal_only
         self.admin_code = ""  # set while no chat has an admin
         self.first_link = ""  # the code of a sign-in link, while the owner has no password
         self._directs: dict[int, tuple[Link, asyncio.Event]] = {}

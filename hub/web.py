@@ -63,9 +63,11 @@ class _Embedded(uvicorn.Server):
 def bind(settings: Server) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family)
+        listener = socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
         raise StartError(f"cannot listen on {settings.host}:{settings.port} (server.port): {error}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
+    return listener
 
 
 @asynccontextmanager

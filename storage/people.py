@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
-from storage import codes
+from storage import codes, tokens
 from storage.accounts import TERMINAL, Account
 from storage.tables.agent import goals
 from storage.tables.core import accounts, asks, identities, inbox, people
@@ -121,7 +121,9 @@ def unpair(db: Connection, person_id: int) -> None:
     """Unlink the person's identities, and take pairing and an admin's rank from each but the terminal's."""
     in_chats = (identities.c.person_id == person_id) & (identities.c.realm != TERMINAL)
     former = db.scalars(update(identities).where(in_chats).values(paired=False).returning(identities.c.own_person_id))
-    db.execute(update(people).where(people.c.id.in_(former.all()), people.c.role == "admin").values(role="member"))
+    for own_id in (own_ids := former.all()):  # or pairing them again would revive these
+        tokens.revoke_all(db, own_id)
+    db.execute(update(people).where(people.c.id.in_(own_ids), people.c.role == "admin").values(role="member"))
     db.execute(update(identities).filter_by(person_id=person_id).values(person_id=identities.c.own_person_id))
 
 

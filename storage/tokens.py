@@ -106,3 +106,7 @@ def revoke(db: Connection, whose: ColumnElement[bool], token_id: int) -> Listed 
         return None
     db.execute(delete(tokens).filter_by(id=token_id))
     return Listed(*row)
+
+
+def revoke_all(db: Connection, own_id: int) -> None:
+    db.execute(delete(tokens).where(_C.person_id == own_id))

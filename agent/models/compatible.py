@@ -73,6 +73,10 @@ class Options(_Sampling):
     def needs_responses_api(self) -> bool:
         return self.base_url.host == "api.openai.com" and bool(_RESPONSES_ONLY.search(self.model))
 
+    @property
+    def is_openai(self) -> bool:
+        return (self.url.host or "").endswith((".openai.com", ".azure.com"))
+
     @cached_property
     def url(self) -> URL:
         base = URL(str(self.base_url))
@@ -91,7 +95,7 @@ class Options(_Sampling):
     def body(self) -> dict[str, Any]:
         body = self.model_dump(mode="json", include=set(_Sampling.model_fields), exclude_none=True)
         # OpenAI's reasoning models refuse max_tokens, and many other servers know nothing else.
-        if self.max_tokens and (self.url.host or "").endswith((".openai.com", ".azure.com")):
+        if self.max_tokens and self.is_openai:
             body["max_completion_tokens"] = body.pop("max_tokens")
         if self.model.startswith("gpt-5") and "chat" not in self.model and self.reasoning_effort != "none":
             body.pop("temperature", None)  # refused by these models, so ChatOpenAI drops it too
@@ -149,6 +153,8 @@ class CompatibleChat(BaseChatModel):
     ) -> AsyncGenerator[AIMessageChunk, None]:
         options = self.options
         kwargs |= kwargs.pop("extra_body", {})
+        if "max_tokens" in kwargs and options.is_openai:
+            kwargs["max_completion_tokens"] = kwargs.pop("max_tokens")
         body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
         for last_try in (False, True):
             async with self.http.post(

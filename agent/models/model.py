@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -96,7 +96,7 @@ class Model:
         tools: Toolbox | None,
         bill: Bill | None,
         show: Callable[[str], object] = str,
-        think: str = "auto",
+        keys: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Raises OverBudget, or ModelError once retries are used up or pointless."""
         retrying = AsyncRetrying(
@@ -106,7 +106,7 @@ class Model:
             before_sleep=self._log_retry,
             reraise=True,
         )
-        return await retrying(self.ask_once, messages, tools, bill, show, think)
+        return await retrying(self.ask_once, messages, tools, bill, show, keys)
 
     async def usage(self, reply: Reply, estimated_input: int) -> Usage:
         """The provider's count, or else an estimate, with its price."""
@@ -117,7 +117,7 @@ class Model:
         written = f"{reply.text}{reply.calls or ''}{reply.native or ''}"
         return await self._prices.priced(Usage(name, estimated_input, estimate(written)))
 
-    def _thinking_keys(self, think: str) -> dict[str, Any]:
+    def thinking_keys(self, think: str) -> dict[str, Any]:
         given = self.settings.when_thinking_disabled if think == "off" else self.settings.when_thinking_enabled
         if think == "auto" or given is not None:
             return {} if think == "auto" else dict(given or {})
@@ -128,12 +128,16 @@ class Model:
         return {}
 
     async def stream(
-        self, messages: Sequence[BaseMessage], tools: Toolbox | None, patience: float, think: str = "auto"
+        self,
+        messages: Sequence[BaseMessage],
+        tools: Toolbox | None,
+        patience: float,
+        keys: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[AIMessage, None]:
         """One request. Whatever goes wrong in it becomes a ModelError that holds no secret."""
         deadline = time.monotonic() + LONGEST_ANSWER
         try:
-            chunks = self._with(tools).astream(messages, **self._request_keys, **self._thinking_keys(think))
+            chunks = self._with(tools).astream(messages, **self._request_keys, **(keys or {}))
             async with aclosing(cast(AsyncGenerator[AIMessage, None], chunks)):
                 while True:
                     async with asyncio.timeout(min(patience, deadline - time.monotonic())):
@@ -161,13 +165,13 @@ class Model:
         tools: Toolbox | None,
         bill: Bill | None,
         show: Callable[[str], object] = str,
-        think: str = "auto",
+        keys: Mapping[str, Any] | None = None,
     ) -> Reply:
         chunks: list[AIMessage] = []
         if bill:
             await bill.meter.check()
         try:
-            return await self._read(chunks, messages, tools, show, think)
+            return await self._read(chunks, messages, tools, show, keys)
         except (ModelError, asyncio.CancelledError) as error:
             # Providers bill an answer that was begun, and a request that we walk away from.
             if bill and (chunks or not isinstance(error, ModelError)):
@@ -182,11 +186,11 @@ class Model:
         messages: Sequence[BaseMessage],
         tools: Toolbox | None,
         show: Callable[[str], object],
-        think: str,
+        keys: Mapping[str, Any] | None,
     ) -> Reply:
         raw, shown, shown_at = "", "", 0.0
         opened = self._opens_thinking
-        async with aclosing(self.stream(messages, tools, self.settings.timeout, think)) as stream:
+        async with aclosing(self.stream(messages, tools, self.settings.timeout, keys)) as stream:
             async for chunk in stream:
                 chunks.append(chunk)
                 raw += chunk.content if isinstance(chunk.content, str) else chunk.text

@@ -85,7 +85,7 @@ def _port(settings: Settings) -> list[Finding]:
 def _service(settings: Settings, states: dict[str, str] | None) -> list[Finding]:
     if states is None:
         return [Finding("service", True, "`hubbub chat` holds the data", "Leave it, then run `hubbub serve`.")]
-    fix = "`hubbub chat --print /status` has the reason. After a change to a channel's settings, restart."
+    fix = "`hubbub chat --print /status` has the reason."
     broken = [name for name in settings.channels if states.get(name) != "up"]
     return [
         Finding("service", True, "running"),

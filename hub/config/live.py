@@ -28,14 +28,13 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _needing_restart(settings: Settings) -> object:
-    channels = {name: dict(channel) | dict.fromkeys(LIVE_KEYS) for name, channel in settings.channels.items()}
-    return channels, settings.server, settings.database, settings.queue, settings.logging
+    return settings.server, settings.database, settings.queue, settings.logging
 
 
 class Config:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._inherited = {name: value for name, value in os.environ.items() if value}
+        self.inherited = {name: value for name, value in os.environ.items() if value}
         self._stamps = (_stamp(home.config), _stamp(home.env))
         self._exported: dict[str, str] = {}
         self._had_keys = False
@@ -49,7 +48,7 @@ class Config:
     def use(self, http: aiohttp.ClientSession) -> None:
         """Build the models. The session comes later than the settings, as .env may name its proxy."""
         self._http = http
-        self._models = self._build(self._settings)
+        self._models = self.build_models(self._settings)
 
     @property
     def settings(self) -> Settings:
@@ -76,19 +75,19 @@ class Config:
         saved, document = read_env(self.home), read_document(self.home)
         if self._had_keys and not document:  # an editor is halfway through saving
             raise StartError(f"{self.home.config} is empty or gone")
-        env = saved | self._inherited
+        env = saved | self.inherited
         logs.hide_secrets_in(env)
         settings = read_settings(self.home, env, document)
         logs.hide_secrets_in(settings.model_dump())
         # Model classes and proxy look-ups read the environment themselves.
         for name in self._exported.keys() - saved.keys():
             os.environ.pop(name, None)
-        self._exported = {name: value for name, value in saved.items() if name not in self._inherited}
+        self._exported = {name: value for name, value in saved.items() if name not in self.inherited}
         os.environ.update(self._exported)
         self._had_keys = bool(document)
         return settings
 
-    def _build(self, settings: Settings) -> Models:
+    def build_models(self, settings: Settings) -> Models:
         assert self._http
         agents, models = agent_names(self.home.root, settings), [model.name for model in settings.models]
         named = [("agent.default", settings.agent.default, agents)]
@@ -112,7 +111,7 @@ class Config:
         self._stamps = stamps
         try:
             settings = self._read()
-            self._models = self._build(settings)
+            self._models = self.build_models(settings)
         except StartError as error:
             self.problem = str(error)
             log.error("the edit is ignored, and the last good settings stay in force", problem=self.problem)

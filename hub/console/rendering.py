@@ -17,7 +17,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from channels.markdown.tokens import tokenize
-from commands.voice import _catalogue, language_of
+from commands.voice import catalogue_of, language_of
 from hub.services.core import Problem
 
 STATIC = Path(__file__).with_name("static")
@@ -84,7 +84,7 @@ def translate(language: str, message: str | Problem, /, **values: object) -> str
     """Plain text, which a template then escapes like any other."""
     if isinstance(message, Problem):
         values, message = message.values, message.message
-    return _catalogue(language).gettext(message).format(**{"p": "/", **values}) if message else ""
+    return catalogue_of(language).gettext(message).format(**{"p": "/", **values}) if message else ""
 
 
 def render(request: Request, template: str, /, **values: object) -> str:

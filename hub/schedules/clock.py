@@ -86,7 +86,7 @@ class Clock:
 
     async def tick(self) -> None:
         """Fire what is due, and wait until more may be."""
-        db, all_chats = self._shop.db, bool(self._shop.links.chats)  # a terminal alone fires only its own jobs
+        db, all_chats = self._shop.db, not self._shop.links.local_only  # a terminal alone fires only its own jobs
         self._rang.clear()
         while (earliest := await db.read(schedules.earliest, all_chats=all_chats)) is not None and earliest <= now():
             if not (fired := await db.write(fire_due, now(), self._settings(), all_chats=all_chats)):

@@ -34,7 +34,7 @@ async def erase(hub: Hub, here: Conversation) -> None:
 async def _erase(hub: Hub, here: Conversation) -> None:
     """In small commits. The chat stays listed until the last, so after a crash it can be deleted again."""
     doomed, digests, files = await hub.db.write(direct_erasing.halt, here), set[str](), hub.shop.files
-    hub.queue._interrupt(here.id)
+    hub.queue.interrupt(here.id)
     with suppress(TimeoutError):
         async with asyncio.timeout(WIND_DOWN_SECONDS):
             while here.id in hub.queue.turns:

@@ -50,7 +50,7 @@ async def tried(hub: Hub, actor: Actor, edit: Edit) -> Settings:
     edit(draft := draft_of(hub, actor))
     with explained():
         settings = await asyncio.to_thread(draft.settings)
-        await asyncio.to_thread(hub.config._build, settings)
+        await asyncio.to_thread(hub.config.build_models, settings)
     return settings
 
 
@@ -88,7 +88,7 @@ def put_secret(hub: Hub, draft: Draft, block: Block, key: str, typed: str, name:
     held, block[key] = VARIABLE.fullmatch(str(block.get(key))), ""
     taken = {found[2] or found[3] for found in VARIABLE.finditer(json.dumps(draft.document, default=str))}
     names = chain([held[2] or held[3] or name] if held else [], [name], (f"{name}_{number}" for number in count(2)))
-    free = (each for each in map(variable_for, names) if each not in taken and each not in hub.config._inherited)
+    free = (each for each in map(variable_for, names) if each not in taken and each not in hub.config.inherited)
     block[key] = draft.keep(next(free), typed)
 
 

@@ -53,7 +53,7 @@ class Source(NamedTuple):
 
 async def find_chat(shop: "Workshop", requester: Requester, name_or_id: str) -> Conversation:
     """A chat that the requester is in. Raises a Refusal, which is a ValueError."""
-    if _is_here(name_or_id):
+    if is_here(name_or_id):
         return await shop.db.read(conversations.get, requester.conversation_id)
     async with asking():
         if me := _ME.fullmatch(name_or_id.strip()):
@@ -172,7 +172,7 @@ async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> So
     name = _TOKEN.sub(r"\1", name_or_id.strip())
     links = await _links(shop, requester)
     channel, _, rest = name.partition(":")
-    if _is_here(name):
+    if is_here(name):
         links, name = [link for link in links if link.account.id == requester.account_id], requester.chat
     elif named := [link for link in links if rest and link.name.lower() == channel.lower()]:
         links, name = named, rest.strip()
@@ -206,7 +206,7 @@ async def asking() -> AsyncIterator[None]:
         raise Refusal(later("The platform could not be asked: {reason}"), reason=logs.reason(error)) from None
 
 
-def _is_here(name: str) -> bool:
+def is_here(name: str) -> bool:
     return name.strip().lower() in ("", "here", "这里")
 
 

@@ -19,7 +19,7 @@ from agent.speech import transcriber
 from agent.tokens import estimate
 from agent.toolset import Resources
 from channels.errors import ChannelError, RetryLater, TooLarge, UnknownOutcome
-from channels.messages import Attachment, Inbound, Quote
+from channels.messages import Attachment, Inbound, Quote, Sender
 from commands.voice import Voice, later
 from hub import logs, records
 from hub.links import NETWORK_FAILURES, Link, Links
@@ -84,11 +84,18 @@ def ready(row: Message) -> Said | None:
     return None if lacking else _said(row, message)
 
 
+def _describe(db: Connection, person_id: int, sender: Sender) -> None:
+    people.describe(db, people.get(db, person_id), sender.name, sender.locale)
+    if sender.timezone:
+        choices.choose(db, scopes.person(person_id), "platform_timezone", sender.timezone)
+
+
 class Intake:
     def __init__(self, links: Links, files: Files, background: Background, resources: Resources) -> None:
         self._transcriber, self._settings = transcriber.Transcriber(resources), resources.settings
         self._db, self._links, self._files, self._background = resources.db, links, files, background
         self._completing: TTLCache[int, asyncio.Task[Inbound]] = TTLCache(10_000, 24 * 3600)  # by row
+        self._described: TTLCache[int, Sender] = TTLCache(10_000, 24 * 3600)  # by person
         self._slots = asyncio.Semaphore(DOWNLOADS_AT_ONCE)
         self._fetching: dict[Path, asyncio.Task[Exception | None]] = {}
 
@@ -104,10 +111,9 @@ class Intake:
         if message.sender.name or not (link := await self._links.wait_for(conversation.account.id, 3)):
             return message
         sender = await link.look_up(message.sender)
-        if sender.timezone and row.person_id:
-            zone = (scopes.person(row.person_id), "platform_timezone")
-            if await self._db.read(choices.get, *zone) != sender.timezone:
-                await self._db.write(choices.choose, *zone, sender.timezone)
+        if row.person_id and sender.name and self._described.get(row.person_id) != sender:
+            await self._db.write(_describe, row.person_id, sender)
+            self._described[row.person_id] = sender
         return replace(message, sender=sender)
 
     async def _completed(self, row: Message, message: Inbound, conversation: Conversation) -> Inbound:

@@ -51,7 +51,7 @@ class Queue:
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
         self._giving_way: set[int] = set()  # conversations whose job is only waiting or reading
-        self.desk = Desk(shop, config, agent.toolsets, self._interrupt)
+        self.desk = Desk(shop, config, agent.toolsets, self.interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
         self.draining = False
@@ -84,7 +84,7 @@ class Queue:
         for turn in self._counted.values():
             await self._db.write(turns.set_attempts, turn.id, turn.attempts - 1)
 
-    def _interrupt(self, conversation_id: int) -> None:
+    def interrupt(self, conversation_id: int) -> None:
         self._counted.pop(conversation_id, None)
         if task := self._running.get(conversation_id):
             task.cancel()

@@ -93,10 +93,15 @@ async def test_models_and_agents_are_listed_and_chosen(serve, model, connect):
         await client.with_options(api_key="wrong").models.list()
 
 
+async def test_sampling_options_reach_the_model(serve, model, connect):
+    await ask(await connect(await serve()), "hello", temperature=0, max_completion_tokens=500)
+    assert (model.calls[0].body["temperature"], model.calls[0].body["max_tokens"]) == (0, 500)
+
+
 async def test_what_is_not_supported_is_refused_by_name(serve, model, connect):
     client = await connect(hub := await serve())
     tool = {"type": "function", "function": {"name": "f"}}
-    options = {"tools": [tool], "temperature": 0.2, "n": 2, "max_tokens": 5, "response_format": {"type": "json_object"}}
+    options = {"tools": [tool], "n": 2, "response_format": {"type": "json_object"}}
     for name, value in options.items():
         with pytest.raises(openai.UnprocessableEntityError) as refusal:
             await ask(client, "hello", **{name: value})

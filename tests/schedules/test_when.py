@@ -191,3 +191,16 @@ def test_skipped_dates_are_local_and_a_long_span_is_jumped():
 def test_zones_by_name_city_or_offset():
     names = ("europe/berlin", "New York", "北京时间", "UTC+8", "utc")
     assert [find_zone(name) for name in names] == [BERLIN, NEW_YORK, "Asia/Shanghai", "Etc/GMT-8", "UTC"]
+
+
+@pytest.mark.parametrize(
+    "text", ["at 6pm call mum tomorrow", "at 9am take pills every day", "明天 9:00 下午 开会", "9点 每月1号和15号 交租"]
+)
+def test_a_time_that_goes_on_after_its_text_is_refused(text):
+    with pytest.raises(ValueError, match="looks like part of the time"):
+        read_when(text, "UTC", 1_800_000_000)
+
+
+@pytest.mark.parametrize("text", ["at 6pm write the agenda for tomorrow", "in 10m check the weather tomorrow"])
+def test_a_text_may_end_in_a_day(text):
+    assert read_when(text, "UTC", 1_800_000_000)[1].endswith("tomorrow")

@@ -82,6 +82,9 @@ def _split(messages: Sequence[Message]) -> tuple[list[list[Entry]], str]:
 @router.post("/chat/completions")
 async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) -> Response:
     chosen = _choices(hub, actor, asked.model) | ({} if asked.memory else {WITHOUT: "yes"})
+    longest = asked.max_completion_tokens or asked.max_tokens
+    sampling = {"temperature": asked.temperature, "top_p": asked.top_p, "max_tokens": longest}
+    chosen |= {key: str(value) for key, value in sampling.items() if value is not None}
     if effort := asked.reasoning_effort:
         chosen["think"] = "off" if effort == "none" else effort
         if chosen["think"] not in chat.options(hub, actor, "think"):

@@ -28,6 +28,10 @@ class Completion(Strict):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     reasoning_effort: Literal["none", "low", "medium", "high"] | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    max_completion_tokens: int | None = Field(None, ge=1, le=1_000_000)
     memory: bool = Field(False, description="Use the caller's memory.")
     # Clients often spell out these defaults.
     n: Literal[1] = 1

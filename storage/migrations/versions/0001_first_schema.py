@@ -11,6 +11,17 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "allowances",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=True),
+        sa.Column("cost", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_allowances")),
+        sa.UniqueConstraint("scope", name=op.f("uq_allowances_scope")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "chat_lines",
         sa.Column("id", Id, nullable=False),
         sa.Column("scope", sa.Text(), nullable=False),
@@ -160,6 +171,20 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "audit",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("workspace_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_audit_person_id")),
+        sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_audit_workspace_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_audit_workspace_id"), "audit", ["workspace_id", "id"], unique=False)
+    op.create_table(
         "conversations",
         sa.Column("id", Id, nullable=False),
         sa.Column("account_id", Id, nullable=False),
@@ -193,7 +218,9 @@ def upgrade() -> None:
         sa.UniqueConstraint("workspace_id", "realm", "user_id", name=op.f("uq_identities_workspace_id")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_identities_own_person_id"), "identities", ["own_person_id"], unique=False)
     op.create_index(op.f("ix_identities_person_id"), "identities", ["person_id"], unique=False)
+    op.create_index(op.f("ix_identities_realm"), "identities", ["realm"], unique=False)
     op.create_table(
         "memory_switches",
         sa.Column("id", Id, nullable=False),
@@ -206,6 +233,16 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "passwords",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_passwords_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_passwords")),
+        sa.UniqueConstraint("person_id", name=op.f("uq_passwords_person_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "skill_switches",
         sa.Column("id", Id, nullable=False),
         sa.Column("person_id", Id, nullable=False),
@@ -215,6 +252,22 @@ def upgrade() -> None:
         sa.UniqueConstraint("person_id", "name", name=op.f("uq_skill_switches_person_id")),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "tokens",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("used_at", sa.Double(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_tokens_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_tokens_person_id"), "tokens", ["person_id"], unique=False)
     op.create_table(
         "asks",
         sa.Column("id", Id, nullable=False),
@@ -233,6 +286,25 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_asks_conversation_id"), "asks", ["conversation_id", "state"], unique=False)
+    op.create_table(
+        "direct_chats",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_direct_chats_conversation_id")
+        ),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_direct_chats_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_direct_chats")),
+        sa.UniqueConstraint("conversation_id", name=op.f("uq_direct_chats_conversation_id")),
+        sa.UniqueConstraint("uuid", name=op.f("uq_direct_chats_uuid")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_direct_chats_person_id"), "direct_chats", ["person_id"], unique=False)
     op.create_table(
         "inbox",
         sa.Column("id", Id, nullable=False),
@@ -313,6 +385,14 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_outbox_inbox_id"), "outbox", ["inbox_id"], unique=False)
     op.create_index(
+        "pushes",
+        "outbox",
+        ["conversation_id"],
+        unique=False,
+        sqlite_where=sa.text("inbox_id IS NULL"),
+        postgresql_where=sa.text("inbox_id IS NULL"),
+    )
+    op.create_index(
         "unsent",
         "outbox",
         ["account_id", "chat", "id"],
@@ -388,6 +468,23 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_skill_versions_person_id"), "skill_versions", ["person_id", "name"], unique=False)
     op.create_table(
+        "staged_files",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("person_id", Id, nullable=False),
+        sa.Column("ref", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_staged_files_conversation_id")
+        ),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_staged_files_person_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_staged_files")),
+        sa.UniqueConstraint("ref", name=op.f("uq_staged_files_ref")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "threads",
         sa.Column("id", Id, nullable=False),
         sa.Column("conversation_id", Id, nullable=False),
@@ -417,6 +514,22 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "langgraph_runs",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"],
+            ["direct_chats.conversation_id"],
+            name=op.f("fk_langgraph_runs_conversation_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_langgraph_runs")),
+        sa.UniqueConstraint("conversation_id", "uuid", name=op.f("uq_langgraph_runs_conversation_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "memory_cursors",
         sa.Column("id", Id, nullable=False),
         sa.Column("thread_id", Id, nullable=False),
@@ -440,6 +553,20 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_schedule_posts_run_id"), "schedule_posts", ["run_id"], unique=False)
     op.create_index(op.f("ix_schedule_posts_state"), "schedule_posts", ["state"], unique=False)
+    op.create_table(
+        "throw_aways",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"],
+            ["direct_chats.conversation_id"],
+            name=op.f("fk_throw_aways_conversation_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_throw_aways")),
+        sa.UniqueConstraint("conversation_id", name=op.f("uq_throw_aways_conversation_id")),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "turns",
         sa.Column("id", Id, nullable=False),
@@ -527,6 +654,7 @@ def upgrade() -> None:
         sa.Column("turn_id", Id, nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["thread_id"], ["threads.id"], name=op.f("fk_transcript_thread_id")),
         sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], name=op.f("fk_transcript_turn_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_transcript")),
