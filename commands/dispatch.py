@@ -1,9 +1,15 @@
 """Runs a recognised command."""
 
 from difflib import get_close_matches
+from importlib import import_module
 
 from commands.registry import COMMANDS, Context, Invocation, Reply
 from commands.voice import Refusal
+
+# Importing a module declares its commands, which /help lists in this order.
+_EVERYDAY = ("general", "goal", "memory", "schedules", "choosing", "limits", "skills", "asking")
+for module in (*_EVERYDAY, "connect", "login", "mcp", "admin", "teams"):
+    import_module(f"commands.{module}")
 
 
 async def run(ctx: Context, invocation: Invocation) -> Reply | None:
