@@ -51,8 +51,7 @@ def faults_of(operation, mode, known, token, url, statuses):
     def attempt(case, as_generated):
         if not as_generated:  # made-up ids would never get past a 404
             case.path_parameters |= {name: known[name] for name in case.path_parameters.keys() & known}
-        case.headers["Authorization"] = f"Bearer {token}"
-        response = case.call(base_url=url, timeout=60)
+        response = case.call(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=60)
         statuses[response.status_code] += 1
         if response.status_code == 500:
             faults.append(f"{operation.label} {case.path_parameters} {case.query} {case.body!r:.300}")
@@ -72,6 +71,7 @@ async def test_no_request_gets_a_500(serve, telegram, model, client_for, fence, 
     thread = await ok(owner.post(f"{API}/threads", json={}))
     known = {"thread_id": thread["id"], "job_id": job["id"], "conversation_id": 1, "person_id": 2, "name": "digest"}
     schema = schemathesis.openapi.from_dict(await ok(owner.get("/api/openapi.json")))
+    schema.config.generation.update(with_security_parameters=False)  # or many requests would go without the token
     operations = sorted(
         (each.ok() for each in schema.get_all_operations()), key=lambda op: op.method.lower() == "delete"
     )
