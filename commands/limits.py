@@ -44,7 +44,7 @@ async def usage(ctx: Context, text: str) -> str:
         say(
             "{whose}: {today} today, and {month} in 30 days.",
             whose=say(_WHOSE[name]),
-            today=_spent(ctx.voice, day[name], *settings.budgets.limits(name)),
+            today=_spent(ctx.voice, day[name], *meter.limits(name)),
             month=_spent(ctx.voice, month[name], None, {}),
         )
         for name in shown

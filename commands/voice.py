@@ -54,7 +54,7 @@ class Refusal(ValueError):
 
     def __init__(self, message: str, **values: object) -> None:
         super().__init__(message.format(p="!", **values))
-        self._message, self._values = message, values
+        self.message, self.values = message, values
 
     def told(self, voice: Voice) -> str:
-        return voice.say(self._message, **self._values)
+        return voice.say(self.message, **self.values)

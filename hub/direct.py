@@ -11,17 +11,14 @@ from pathlib import Path
 
 import aiohttp
 from cachetools import LRUCache
-from sqlalchemy import Connection
 
 from channels.contract import Capabilities, Channel, Identity, Inbox
 from channels.errors import Rejected
 from channels.markdown import Document
-from channels.messages import Address, Attachment, Part, Sender, Upload
+from channels.messages import Address, Attachment, Part, Upload
 from channels.settings import ChannelSettings
 from hub.admission import Admission
-from storage import people
 from storage.accounts import DIRECT
-from storage.people import Known
 
 MOST_UPLOAD_BYTES = 100 << 20
 
@@ -113,6 +110,3 @@ class DirectAdmission(Admission):
     def _access(self) -> ChannelSettings:
         settings: ChannelSettings = self._link.channel.settings
         return settings
-
-    def _identify(self, db: Connection, sender: Sender) -> Known | None:
-        return people.by_own_id(db, int(sender.id))

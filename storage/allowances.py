@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, literal, select
 
 from storage import spending
 from storage.spending import Spent
-from storage.tables.search import allowances
+from storage.tables.allowances import allowances
 
 
 class Allowance(NamedTuple):
@@ -18,7 +18,7 @@ class Allowance(NamedTuple):
 
 _C = allowances.c
 _NO_DAY = select(_C.scope, literal(""), _C.currency, _C.tokens, _C.cost)
-_WITH_SPENDING = spending._SINCE.union_all(_NO_DAY.where(_C.scope.in_(bindparam("scopes", expanding=True))))
+_WITH_SPENDING = spending.SINCE.union_all(_NO_DAY.where(_C.scope.in_(bindparam("scopes", expanding=True))))
 
 
 def with_spending(db: Connection, scopes: Sequence[str], since: str) -> tuple[dict[str, Allowance], list[Spent]]:

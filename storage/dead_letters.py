@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, exists, select, update
 
-from storage.outbox import _DEAD
+from storage.outbox import DEAD
 from storage.tables.core import accounts, inbox, outbox
 from storage.tables.schedules import schedule_posts
 
@@ -13,7 +13,7 @@ _ALL = (
     select(_C.id, _C.account_id, _C.chat, _C.error, _C.created_at)
     .add_columns(accounts.c.name.label("channel"), inbox.c.trace.label("reference"))
     .select_from(outbox.join(accounts).outerjoin(inbox, inbox.c.id == _C.inbox_id))
-    .where(_DEAD)
+    .where(DEAD)
 )
 
 
@@ -33,10 +33,10 @@ def get(db: Connection, workspace_id: int | None, letter_id: int) -> Row[*tuple[
 def revive(db: Connection, letter_id: int) -> None:
     """It goes on from the part that failed."""
     afresh = {"state": "pending", "failures": 0, "failing_since": None, "finished_at": None, "error": ""}
-    db.execute(update(outbox).where(_C.id == letter_id, _DEAD).values(afresh))
+    db.execute(update(outbox).where(_C.id == letter_id, DEAD).values(afresh))
 
 
 def drop(db: Connection, letter_id: int) -> bool:
     """False while the job that posted it has yet to see that it failed."""
     awaited = exists().where(schedule_posts.c.state.in_(["open", "held"]), schedule_posts.c.outbox_id == letter_id)
-    return bool(db.execute(update(outbox).where(_C.id == letter_id, _DEAD, ~awaited).values(state="dropped")).rowcount)
+    return bool(db.execute(update(outbox).where(_C.id == letter_id, DEAD, ~awaited).values(state="dropped")).rowcount)

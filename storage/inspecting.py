@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, String, bindparam
 
 from storage import memory_index, scopes
 from storage.accounts import DIRECT
-from storage.memory_audience import _REALM, Shelf
+from storage.memory_audience import REALM, Shelf
 from storage.tables.core import accounts, conversations, identities, inbox, outbox, people, threads, transcript, turns
 from storage.tables.memory import passages, shelves
 
@@ -30,7 +30,7 @@ class Reader(NamedTuple):
     def owns(self) -> ColumnElement[bool]:
         theirs = select(_I.workspace_id, _I.realm, _I.user_id).where(_I.person_id == self.person_id)
         own_ids = select(cast(_I.own_person_id, String)).where(_I.person_id == self.person_id)
-        on_a_platform = tuple_(accounts.c.workspace_id, _REALM, _C.user_id).in_(theirs)
+        on_a_platform = tuple_(accounts.c.workspace_id, REALM, _C.user_id).in_(theirs)
         return (_C.audience == "person") & (on_a_platform | ((accounts.c.platform == DIRECT) & _C.user_id.in_(own_ids)))
 
     @property

@@ -27,14 +27,14 @@ def people_after(db: Connection, workspace_id: int | None, sought: str, after: i
 def jobs_before(
     db: Connection, workspace_id: int | None, person_id: int | None, before: int | None, most: int
 ) -> list[Job]:
-    query = jobs._ALL.where(schedules.c.state != "deleted")
+    query = jobs.ALL.where(schedules.c.state != "deleted")
     if workspace_id:
         query = query.where(schedules.c.workspace_id == workspace_id)
     if person_id:
-        query = query.where(jobs._owned_by(person_id), ~schedules.c.shared)
+        query = query.where(jobs.owned_by(person_id), ~schedules.c.shared)
     if before:
         query = query.where(schedules.c.id < before)
-    return [jobs._job(row) for row in db.execute(query.order_by(schedules.c.id.desc()).limit(most))]
+    return [jobs.job_of(row) for row in db.execute(query.order_by(schedules.c.id.desc()).limit(most))]
 
 
 def job_made_by(db: Connection, occasion: str) -> int:

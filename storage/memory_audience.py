@@ -39,8 +39,8 @@ class Shelf(NamedTuple):
 
 
 _I, _S, _LINKED = identities.c, shelves.c, identities.alias()
-_REALM = case((accounts.c.team == "", accounts.c.platform), else_=accounts.c.platform + ":" + accounts.c.team)
-_HERE = (_I.workspace_id == accounts.c.workspace_id) & (_I.realm == _REALM) & (_I.user_id == conversations.c.user_id)
+REALM = case((accounts.c.team == "", accounts.c.platform), else_=accounts.c.platform + ":" + accounts.c.team)
+_HERE = (_I.workspace_id == accounts.c.workspace_id) & (_I.realm == REALM) & (_I.user_id == conversations.c.user_id)
 _CIRCLE = (
     select(_LINKED.c.own_person_id, switches.c.off, switches.c.changed_at)
     .select_from(identities)

@@ -41,7 +41,7 @@ class OpenPreview(NamedTuple):
 
 
 _C = outbox.c
-_DEAD = text("outbox.state = 'dead'")
+DEAD = text("outbox.state = 'dead'")
 _IN_CHAT = (UNSENT, _C.account_id == bindparam("account"), _C.chat == bindparam("place"))
 _QUEUED = (
     select(*(_C[name] if name in _C else conversations.c[name] for name in Letter._fields[:-1]), inbox.c.trace)
@@ -144,14 +144,14 @@ def drop_preview(db: Connection, row_id: int) -> None:
 
 
 def count_dead(db: Connection, workspace_id: int | None) -> int:
-    query = select(func.count()).select_from(outbox.join(accounts)).where(_DEAD)
+    query = select(func.count()).select_from(outbox.join(accounts)).where(DEAD)
     return db.execute(query.where(accounts.c.workspace_id == workspace_id) if workspace_id else query).scalar_one()
 
 
 def newest_dead(db: Connection, workspace_id: int | None, most: int) -> list[Row[*tuple[Any, ...]]]:
     """(channel, chat, reason, trace) of dead letters in one workspace, or in all."""
     rows = outbox.join(accounts).outerjoin(inbox, inbox.c.id == _C.inbox_id)
-    query = select(accounts.c.name, _C.chat, _C.error, inbox.c.trace).select_from(rows).where(_DEAD)
+    query = select(accounts.c.name, _C.chat, _C.error, inbox.c.trace).select_from(rows).where(DEAD)
     if workspace_id:
         query = query.where(accounts.c.workspace_id == workspace_id)
     return list(db.execute(query.order_by(_C.id.desc()).limit(most)))

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
 from storage import codes, tokens
-from storage.accounts import TERMINAL, Account
+from storage.accounts import DIRECT, TERMINAL, Account
 from storage.tables.agent import goals
 from storage.tables.core import accounts, asks, identities, inbox, people
 
@@ -57,6 +57,8 @@ def get(db: Connection, person_id: int) -> Person:
 
 
 def find(db: Connection, account: Account, user_id: str) -> Known | None:
+    if account.platform == DIRECT:  # its users have signed in as an identity's own person
+        return by_own_id(db, int(user_id))
     row = db.execute(_FIND, _key(account, user_id)).first()
     return _known(row) if row else None
 

@@ -50,16 +50,16 @@ class Job(NamedTuple):
 
 
 _C = schedules.c
-_ALL = select(*(_C[name] for name in Job._fields))
-_GET = _ALL.where(_C.id == bindparam("job"))
+ALL = select(*(_C[name] for name in Job._fields))
+_GET = ALL.where(_C.id == bindparam("job"))
 _CHANGE = update(schedules).where(_C.id == bindparam("job"))
 _LIVE = _C.state.in_(["active", "paused"])
 _SERVED = or_(_C.in_terminal, bindparam("all_chats", type_=_C.in_terminal.type))
-_DUE = _ALL.where(_C.next_at <= bindparam("now"), _SERVED).order_by(_C.next_at).limit(bindparam("most"))
+_DUE = ALL.where(_C.next_at <= bindparam("now"), _SERVED).order_by(_C.next_at).limit(bindparam("most"))
 _EARLIEST = select(_C.next_at).where(_C.next_at.is_not(None), _SERVED).order_by(_C.next_at).limit(1)
 
 
-def _job(row: Row[*tuple[Any, ...]]) -> Job:
+def job_of(row: Row[*tuple[Any, ...]]) -> Job:
     task = row.task | {key: tuple(row.task[key]) for key in ("feeds", "tools")}
     task["chats"] = tuple(map(tuple, task["chats"]))
     task["to"] = tuple(Place(*place) for place in task["to"])
@@ -72,7 +72,7 @@ def _values(job: Job, in_terminal: bool) -> dict[str, Any]:
     return values
 
 
-def _owned_by(person_id: int) -> Any:
+def owned_by(person_id: int) -> Any:
     """Also what they made under an identity that has since been linked to this person."""
     before = select(identities.c.own_person_id).where(identities.c.person_id == person_id)
     return or_(_C.person_id == person_id, _C.person_id.in_(before))
@@ -87,8 +87,8 @@ def owner_of(db: Connection, job: Job) -> int:
 
 def add(db: Connection, job: Job, made_by: str, *, in_terminal: bool) -> Job:
     """Makes one job for a request, however often that is handled."""
-    if made := db.execute(_ALL.where(_C.made_by == made_by)).first():
-        return _job(made)
+    if made := db.execute(ALL.where(_C.made_by == made_by)).first():
+        return job_of(made)
     values = _values(job, in_terminal) | {"made_by": made_by}
     return job._replace(id=db.execute(insert(schedules).returning(_C.id), values).scalar_one())
 
@@ -104,7 +104,7 @@ def change(db: Connection, job_id: int, /, **values: object) -> None:
 def get(db: Connection, job_id: int) -> Job | None:
     """In a write, the job then cannot change until the transaction ends."""
     row = db.execute(_GET.with_for_update(), {"job": job_id}).first()
-    return _job(row) if row and row.state != "deleted" else None
+    return job_of(row) if row and row.state != "deleted" else None
 
 
 def recall(db: Connection, job_id: int) -> dict[str, Any]:
@@ -113,18 +113,18 @@ def recall(db: Connection, job_id: int) -> dict[str, Any]:
 
 def of_person(db: Connection, person_id: int) -> list[Job]:
     """Active and paused jobs, with those that the person has been offered."""
-    query = _ALL.where(_LIVE, or_(_owned_by(person_id), _C.offered_to == person_id))
-    return [_job(row) for row in db.execute(query.order_by(_C.id))]
+    query = ALL.where(_LIVE, or_(owned_by(person_id), _C.offered_to == person_id))
+    return [job_of(row) for row in db.execute(query.order_by(_C.id))]
 
 
 def count_of(db: Connection, person_id: int) -> int:
-    return db.execute(select(func.count()).where(_LIVE, _owned_by(person_id))).scalar_one()
+    return db.execute(select(func.count()).where(_LIVE, owned_by(person_id))).scalar_one()
 
 
 def of_workspace(db: Connection, workspace_id: int | None, most: int) -> list[Job]:
     """The newest active and paused jobs in one workspace, or in all."""
-    query = _ALL.where(_LIVE, _C.workspace_id == workspace_id) if workspace_id else _ALL.where(_LIVE)
-    return [_job(row) for row in db.execute(query.order_by(_C.id.desc()).limit(most))][::-1]
+    query = ALL.where(_LIVE, _C.workspace_id == workspace_id) if workspace_id else ALL.where(_LIVE)
+    return [job_of(row) for row in db.execute(query.order_by(_C.id.desc()).limit(most))][::-1]
 
 
 def people_named(db: Connection, workspace_id: int, name: str) -> list[int]:
@@ -141,7 +141,7 @@ def conversations_in(db: Connection, account_id: int, chat: str) -> set[int]:
 def due(db: Connection, now: float, most: int, *, all_chats: bool) -> list[Job]:
     """Locked until the transaction ends, so that of several processes only one fires each."""
     rows = db.execute(_DUE.with_for_update(skip_locked=True), {"now": now, "most": most, "all_chats": all_chats})
-    return [_job(row) for row in rows]
+    return [job_of(row) for row in rows]
 
 
 def earliest(db: Connection, *, all_chats: bool) -> float | None:

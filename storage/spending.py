@@ -18,7 +18,7 @@ class Spent(NamedTuple):
 
 _C = spending.c
 _OF = _C.scope.in_(bindparam("scopes", expanding=True))
-_SINCE = select(*(_C[name] for name in Spent._fields)).where(_OF, _C.day >= bindparam("since"))
+SINCE = select(*(_C[name] for name in Spent._fields)).where(_OF, _C.day >= bindparam("since"))
 _ADD = (
     update(spending)
     .where(_OF, _C.day == bindparam("today"), _C.currency == bindparam("money"))
@@ -28,7 +28,7 @@ _ADD = (
 
 
 def since(db: Connection, scopes: Sequence[str], day: str) -> list[Spent]:
-    return [Spent(*row) for row in db.execute(_SINCE, {"scopes": scopes, "since": day})]
+    return [Spent(*row) for row in db.execute(SINCE, {"scopes": scopes, "since": day})]
 
 
 def add(db: Connection, scopes: Sequence[str], day: str, currency: str, tokens: int, cost: float) -> None:

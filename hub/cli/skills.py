@@ -145,8 +145,7 @@ def _settings() -> "Settings":
 
 def _switch(name: str, *, on: bool) -> None:
     """It is kept in config.yaml, whose edits a running service follows."""
-    from hub.config.reading import read_document
-    from hub.config.saving import save
+    from hub.config.saving import disable_skills
     from skills.format import spelled
     from skills.shelf import Shelf
 
@@ -154,10 +153,7 @@ def _switch(name: str, *, on: bool) -> None:
         disabled, home = {*_settings().skills.disabled}, Home()
         if (name := spelled(name)) not in disabled and name not in Shelf(home.root).load().skills:
             raise StartError(f"no skill is named {name}: `hubbub skills list` shows them")
-        document = read_document(home)
-        document["skills"] = document.get("skills") or {}
-        document["skills"]["disabled"] = sorted(disabled - {name} if on else disabled | {name})
-        save(home, document, {})
+        disable_skills(home, disabled - {name} if on else disabled | {name})
     print(f"{name} is {'enabled' if on else 'disabled'}.")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from dotenv import set_key
 from ruamel.yaml import YAML
 
+from hub.config.reading import read_document
 from hub.home import Home
 
 _HEADING = re.compile(r"^(#.*\n(?:#.*\n|\n)*)(\w+:|\Z)?", re.MULTILINE)
@@ -41,3 +42,10 @@ def _with_headings(text: str, before: str) -> str:
             at = found.start() if found else len(text)
             text = text[:at] + comment + text[at:]
     return text
+
+
+def disable_skills(home: Home, names: set[str]) -> None:
+    document = read_document(home)
+    document["skills"] = document.get("skills") or {}
+    document["skills"]["disabled"] = sorted(names)
+    save(home, document, {})

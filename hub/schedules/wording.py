@@ -92,7 +92,9 @@ def history(db: Connection, job: Job, actor: Actor, *, owns: bool) -> str:
             channel = conversations.get(db, place).account.name
             name = next((_place(each, actor) for each in job.task.to if each.conversation_id == place), channel)
             unsent = [post for post in theirs if post.delivery != "sent"]
-            if stuck := [post for post in unsent if post.delivery in ("dead", "parked") or post.state == "held"]:
+            if stuck := [
+                post for post in unsent if post.delivery in ("dead", "dropped", "parked") or post.state == "held"
+            ]:
                 parts.append(say("written, not delivered ({name}) {reason}", name=name, reason=stuck[0].error).strip())
                 written_for = inbox.get(db, stuck[-1].inbox_id).person_id
                 if owns and written_for == job.person_id and (place == actor.here.id or actor.private):

@@ -34,7 +34,7 @@ def refusing(field: str = "") -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Problem(422, refusal._message, field, p="/", **refusal._values) from None
+        raise Problem(422, refusal.message, field, p="/", **refusal.values) from None
 
 
 def voice_of(hub: Hub, actor: Actor) -> Voice:

@@ -15,9 +15,8 @@ from agent.tools.skills.opinion import second_opinion
 from commands.voice import later
 from hub.api.types.paging import Page
 from hub.api.types.skills import Draft, Finding, Installation, Repository, Review, Skill, SkillSwitch, Verdict
-from hub.config.reading import read_document
-from hub.config.saving import save
-from hub.home import Home, StartError
+from hub.config.saving import disable_skills
+from hub.home import StartError
 from hub.services import commanding
 from hub.services.commanding import not_found, profile, refused, requester
 from hub.services.core import Actor, Hub, Problem, note, require_admin, require_owner
@@ -62,20 +61,13 @@ async def get(hub: Hub, actor: Actor, name: str) -> Skill:
     return found
 
 
-def _set_disabled(home: Home, names: set[str]) -> None:
-    document = read_document(home)
-    document["skills"] = document.get("skills") or {}
-    document["skills"]["disabled"] = sorted(names)
-    save(home, document, {})
-
-
 async def switch(hub: Hub, actor: Actor, name: str, wanted: SkillSwitch) -> Skill:
     await get(hub, actor, name)
     if wanted.everyone:
         require_owner(actor)
         disabled = {*hub.config.settings.skills.disabled}
         with _explained():
-            await asyncio.to_thread(_set_disabled, hub.home, disabled - {name} if wanted.on else disabled | {name})
+            await asyncio.to_thread(disable_skills, hub.home, disabled - {name} if wanted.on else disabled | {name})
         await hub.db.write(note, actor, "skill.enable" if wanted.on else "skill.disable", name)
     else:
         commanding.require_command(hub, actor, "skills")

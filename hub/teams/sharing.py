@@ -72,6 +72,9 @@ async def may_write(shop: "Workshop", person_id: int, destination: Conversation)
         return False
     if any(known.realm == accounts.TERMINAL for known in identities):
         return True
+    if account.platform == accounts.DIRECT:
+        reader = await shop.db.read(people.find, account, destination.user_id)
+        return reader is not None and reader.person.id == person_id
     users = {known.user_id for known in identities if known.realm == account.realm}
     if not (users and destination.group):
         return destination.user_id in users

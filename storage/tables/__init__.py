@@ -1,10 +1,11 @@
 """The schema. Times are Unix seconds. A change here needs a migration."""
 
-from storage.tables import agent, core, direct, langgraph, logins, mcp, memory, schedules, search, skills, teams
+from storage.tables import agent, allowances, core, direct, langgraph, logins, mcp, memory, schedules, skills, teams
 from storage.tables.columns import metadata
 
 __all__ = [
     "agent",
+    "allowances",
     "core",
     "direct",
     "langgraph",
@@ -13,7 +14,6 @@ __all__ = [
     "memory",
     "metadata",
     "schedules",
-    "search",
     "skills",
     "teams",
 ]

@@ -1,4 +1,4 @@
-"""The tables for what admins set in the console. Searching conversations uses memory's index."""
+"""The table for one person's own budget."""
 
 from sqlalchemy import BigInteger, Column, Double, Text, UniqueConstraint
 
