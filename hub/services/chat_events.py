@@ -11,6 +11,7 @@ from commands.voice import Refusal, language_of, later
 from hub import records
 from hub.api.types.chat import Posted, Posting
 from hub.services import chat
+from hub.services.commanding import require_command
 from hub.services.core import Actor, Hub, Problem
 from hub.teams import sharing
 from storage import conversations, inbox
@@ -44,6 +45,7 @@ async def _to_thread(hub: Hub, actor: Actor, posting: Posting) -> Posted:
 
 
 async def _to_chat(hub: Hub, actor: Actor, posting: Posting) -> Posted:
+    require_command(hub, actor, "remind")  # the command that makes the bot say one's own words in a chat
     if sharing.is_here(posting.chat):
         raise Problem(422, later("Name either a thread or a chat."), "chat")
     requester = Requester(actor.person.id, actor.person.role, actor.workspace_id, 0, 0, "", "person")
