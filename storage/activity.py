@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Row, Select, Table, cast, func, literal, select
 
+from storage.direct_erasing import IS_DELETED
 from storage.tables.core import RUNNING, UNSENT, accounts, conversations, inbox, outbox, turns
 
 BATCH = 4000
@@ -75,5 +76,5 @@ def depth(db: Connection, workspace_id: int | None) -> dict[str, int]:
 def failures(db: Connection, workspace_id: int | None, most: int) -> list[Row[*tuple[Any, ...]]]:
     query = select(inbox.c.trace.label("reference"), accounts.c.name.label("channel"), turns.c.state, turns.c.error)
     query = query.add_columns(turns.c.started_at.label("at")).select_from(_TURNS).where(*_within(workspace_id))
-    failed = (turns.c.id > last_id(db, turns) - RECENT_TURNS, turns.c.state.not_in(NO_FAILURE))
+    failed = (turns.c.id > last_id(db, turns) - RECENT_TURNS, turns.c.state.not_in(NO_FAILURE), ~IS_DELETED)
     return list(db.execute(query.where(*failed).order_by(turns.c.id.desc()).limit(most)))

@@ -11,7 +11,7 @@ from storage.tables.schedules import schedule_posts
 _C = outbox.c
 _ALL = (
     select(_C.id, _C.account_id, _C.chat, _C.error, _C.created_at)
-    .add_columns(accounts.c.name.label("channel"), inbox.c.trace.label("reference"))
+    .add_columns(accounts.c.name.label("channel"), inbox.c.trace.label("reference"), accounts.c.workspace_id)
     .select_from(outbox.join(accounts).outerjoin(inbox, inbox.c.id == _C.inbox_id))
     .where(DEAD)
 )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, TextClause, delete, exists, null, select, text, update
+from sqlalchemy import ColumnElement, Connection, TextClause, delete, null, select, text, update
 
 from storage import conversations, scopes
 from storage.accounts import DIRECT
@@ -21,6 +21,8 @@ from storage.tables.schedules import schedule_posts, schedules
 from storage.tables.teams import chat_lines
 
 BATCH = 500
+_GONE = "deleted:"
+IS_DELETED = core.conversations.c.chat.startswith(_GONE) & (core.accounts.c.platform == DIRECT)
 _I, _O = inbox.c, outbox.c
 
 
@@ -64,7 +66,7 @@ def erase_some_of_thread(db: Connection, here: Conversation, thread_id: int, dig
 
 
 def _gone(here: Conversation) -> str:
-    return f"deleted:{here.id}"
+    return f"{_GONE}{here.id}"
 
 
 def erase_messages(db: Connection, here: Conversation, inbox_ids: Sequence[int]) -> set[str]:
@@ -102,7 +104,3 @@ def finish(db: Connection, here: Conversation, digests: set[str]) -> tuple[set[s
         db.execute(jobs.values(state="deleted", next_at=None, recall=null()))
     staged = delete(staged_files).filter_by(conversation_id=here.id).returning(staged_files.c.ref)
     return digests, db.scalars(staged).all()
-
-
-def is_known(db: Connection, conversation_id: int) -> bool:
-    return bool(db.scalar(select(exists().where(core.conversations.c.id == conversation_id))))

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, String, bindparam
 
 from storage import memory_index, scopes
 from storage.accounts import DIRECT
+from storage.direct_erasing import IS_DELETED
 from storage.memory_audience import REALM, Shelf
 from storage.tables.core import accounts, conversations, identities, inbox, outbox, people, threads, transcript, turns
 from storage.tables.memory import passages, shelves
@@ -48,7 +49,7 @@ class Reader(NamedTuple):
 def access(db: Connection, reader: Reader, conversation_id: int) -> bool | None:
     """Whether they read it freely, or None if it is out of their reach."""
     query = select(reader.reads_freely).select_from(_CHATS).where(_C.id == conversation_id, reader.reaches)
-    return db.execute(query).scalar()
+    return db.execute(query.where(~IS_DELETED)).scalar()
 
 
 def described(db: Connection, reader: Reader, thread_ids: Collection[int]) -> Rows:
@@ -57,12 +58,14 @@ def described(db: Connection, reader: Reader, thread_ids: Collection[int]) -> Ro
         select(threads.c.id, threads.c.title, threads.c.conversation_id, threads.c.parent_turn_id, _C.chat)
         .add_columns(accounts.c.name.label("channel"), (_C.audience == "group").label("group"))
         .add_columns(reader.reads_freely.label("free"), func.coalesce(people.c.name, "").label("person"))
-        .add_columns(_T.id.label("last_row"), _T.created_at.label("updated_at"))
+        .add_columns(_T.id.label("last_row"), _T.created_at.label("updated_at"), accounts.c.workspace_id)
         .select_from(threads.join(_CHATS))
     )
     query = query.outerjoin(transcript, _T.id == _LAST_ROW).outerjoin(turns, turns.c.id == _T.turn_id)
     query = query.outerjoin(people, people.c.id == turns.c.person_id)
-    return list(db.execute(query.where(threads.c.id.in_(thread_ids), reader.reaches).order_by(_T.id.desc())))
+    return list(
+        db.execute(query.where(threads.c.id.in_(thread_ids), reader.reaches, ~IS_DELETED).order_by(_T.id.desc()))
+    )
 
 
 def _matching(reader: Reader, sought: str, found: Collection[int]) -> ColumnElement[bool]:
@@ -81,7 +84,7 @@ def _matching(reader: Reader, sought: str, found: Collection[int]) -> ColumnElem
 def newest(db: Connection, reader: Reader, sought: str, found: Collection[int], before: int, most: int) -> list[int]:
     """Threads whose last row is before that one. With `sought`, those that it names and those `found` by its words."""
     query = select(threads.c.id, _LAST_ROW.label("last_row")).select_from(threads.join(_CHATS))
-    query = query.where(threads.c.parent_turn_id.is_(None), reader.reaches)
+    query = query.where(threads.c.parent_turn_id.is_(None), reader.reaches, ~IS_DELETED)
     # Materialised, or the last row would be looked up once for each use of it.
     used = (query.where(_matching(reader, sought, found)) if sought else query).cte().prefix_with("MATERIALIZED")
     page = select(used.c.id).where(used.c.last_row < before if before else used.c.last_row.is_not(None))

@@ -27,6 +27,7 @@ class Listed(NamedTuple):
     created_at: float
     used_at: float | None
     expires_at: float | None
+    workspace_id: int
 
 
 _C = tokens.c
@@ -34,7 +35,7 @@ _THIS = (_C.digest == bindparam("given")) & (_C.kind == bindparam("wanted"))
 _LIVE = _C.expires_at.is_(None) | (_C.expires_at > bindparam("now"))
 _FIND = select(_C.id, _C.person_id, _C.used_at).where(_THIS, _LIVE)
 _LISTED = (
-    select(_C.id, _C.name, people.c.name, _C.created_at, _C.used_at, _C.expires_at)
+    select(_C.id, _C.name, people.c.name, _C.created_at, _C.used_at, _C.expires_at, people.c.workspace_id)
     .join(identities, identities.c.own_person_id == _C.person_id)
     .join(people, people.c.id == identities.c.person_id)
     .where(_C.kind == "api")

@@ -8,21 +8,23 @@ from pathlib import Path
 
 from commands.voice import later
 from hub.direct import Direct
-from hub.services.core import Actor, Hub, Problem, note
-from storage import conversations, direct_erasing
+from hub.services.core import Actor, Hub, Problem, note, require_admin
+from storage import conversations, direct_erasing, inspecting
 from storage.conversations import Conversation
 from storage.direct_erasing import BATCH
 
 WIND_DOWN_SECONDS = 5
 
 
-async def delete_conversation(hub: Hub, actor: Actor, conversation_id: int) -> None:
-    """For admins, on any platform. A chat that is written to again starts empty."""
-    known = actor.admin and 0 < conversation_id < 2**63 and await hub.db.read(direct_erasing.is_known, conversation_id)
-    here = await hub.db.read(conversations.get, conversation_id) if known else None
-    if not here or actor.scope not in (None, here.account.workspace_id):
+async def delete_conversation(hub: Hub, actor: Actor, thread_id: int) -> None:
+    """That thread and the others of its chat, on any platform. A chat that is written to again starts empty."""
+    reader = inspecting.Reader(actor.person.id, actor.scope, actor.admin)
+    if not (found := await hub.db.read(inspecting.described, reader, [thread_id])):
         raise Problem(404, later("There is no such conversation."))
-    await hub.db.write(note, actor, "conversation.delete", conversation_id)
+    require_admin(actor)
+    here = await hub.db.read(conversations.get, found[0].conversation_id)
+    subject = f"{thread_id} {here.account.name}:{here.chat}"
+    await hub.db.write(note, actor, "conversation.delete", subject, here.account.workspace_id)
     await erase(hub, here)
 
 

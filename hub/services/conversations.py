@@ -46,7 +46,8 @@ async def transcript(hub: Hub, actor: Actor, thread_id: int, cursor: int = 0) ->
     if not (found := await hub.db.read(inspecting.described, _reader(actor), [thread_id])):
         raise not_found()
     if not (thread := found[0]).free:
-        await hub.db.write(note, actor, "conversation.read", f"{thread_id} {thread.channel}: {thread.person}")
+        subject = f"{thread_id} {thread.channel}: {thread.person}"
+        await hub.db.write(note, actor, "conversation.read", subject, thread.workspace_id)
 
     def read(db: Connection) -> Transcript:
         rows = inspecting.rows_before(db, thread_id, cursor, PAGE_ROWS + 1)
@@ -85,7 +86,8 @@ async def exchange(hub: Hub, actor: Actor, reference: str) -> Exchange:
         raise Problem(404, later("No message of yours has that reference."))
     message, free = found
     if free is False:
-        await hub.db.write(note, actor, "message.read", message.trace)
+        here = await hub.db.read(conversations.get, message.conversation_id)
+        await hub.db.write(note, actor, "message.read", message.trace, here.account.workspace_id)
 
     def read(db: Connection) -> Exchange:
         if not (turn := message.turn_id):

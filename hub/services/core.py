@@ -68,9 +68,12 @@ def require_owner(actor: Actor) -> None:
         raise Problem(403, later("Only the owner of this installation can do that."))
 
 
-def note(db: Connection, actor: Actor, action: str, subject: object = "") -> None:
-    """Add to the audit log, in the transaction of the change itself. Never pass a secret."""
-    audit.add(db, actor.workspace_id, actor.person.id, action, str(subject))
+def note(db: Connection, actor: Actor, action: str, subject: object = "", workspace_id: int | None = None) -> None:
+    """Add to the audit log, in the transaction of the change itself. Never pass a secret.
+
+    The owner acts in every workspace, so name the subject's: its admins are the ones who read the entry.
+    """
+    audit.add(db, workspace_id or actor.workspace_id, actor.person.id, action, str(subject))
 
 
 @dataclass(frozen=True)

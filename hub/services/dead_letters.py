@@ -22,7 +22,7 @@ def _noted(db: Connection, actor: Actor, letter_id: int, action: str) -> Row[*tu
     require_admin(actor)
     if not (letter := dead_letters.get(db, actor.scope, letter_id)):
         raise not_found()
-    note(db, actor, action, f"{letter_id} {letter.channel}:{letter.chat}")
+    note(db, actor, action, f"{letter_id} {letter.channel}:{letter.chat}", letter.workspace_id)
     return letter
 
 

@@ -66,10 +66,15 @@ async def _to_change(hub: Hub, actor: Actor, person_id: int) -> Person:
     return person
 
 
+def _note(db: Connection, actor: Actor, action: str, person: Person, change: str = "") -> None:
+    subject = f"#{person.id} {change}".rstrip()
+    note(db, actor, action, f"{subject}: {person.name}", people.identities_of(db, person.id)[0].workspace_id)
+
+
 async def set_role(hub: Hub, actor: Actor, person_id: int, wanted: NewRole) -> Person:
     person = await _to_change(hub, actor, person_id)
     await commanding.run(hub, actor, "role", f"{person_id} {wanted.role}")
-    await hub.db.write(note, actor, "person.role", f"#{person_id} {wanted.role}: {person.name}")
+    await hub.db.write(_note, actor, "person.role", person, wanted.role)
     return await get(hub, actor, person_id)
 
 
@@ -79,7 +84,7 @@ async def set_budget(hub: Hub, actor: Actor, person_id: int, wanted: Budget) -> 
     def grant(db: Connection) -> None:
         own = Allowance(wanted.currency.upper(), wanted.tokens, wanted.cost)
         allowances.grant(db, scopes.person(person_id), own)
-        note(db, actor, "person.budget", f"#{person_id} {wanted}: {person.name}")
+        _note(db, actor, "person.budget", person, str(wanted))
 
     await hub.db.write(grant)
     return await get(hub, actor, person_id)
@@ -89,8 +94,8 @@ async def unpair(hub: Hub, actor: Actor, person_id: int) -> None:
     person = await _to_change(hub, actor, person_id)
 
     def change(db: Connection) -> None:
+        _note(db, actor, "person.unpair", person)
         hub.queue.desk.unpair(db, person_id)
-        note(db, actor, "person.unpair", f"#{person_id}: {person.name}")
 
     await hub.db.write(change)
 
@@ -113,6 +118,5 @@ async def answer(hub: Hub, actor: Actor, code: str, granted: NewRole | None) -> 
         raise not_found()
     word = granted.role if granted else "deny"
     await commanding.run(hub, actor, "pair", f"{code} {word}")
-    await hub.db.write(
-        note, actor, "pairing.approve" if granted else "pairing.deny", f"{ask.user_id} {word}: {ask.name}"
-    )
+    action, account = "pairing.approve" if granted else "pairing.deny", await hub.db.read(accounts.get, ask.account_id)
+    await hub.db.write(note, actor, action, f"{ask.user_id} {word}: {ask.name}", account.workspace_id)

@@ -95,7 +95,7 @@ async def change(hub: Hub, actor: Actor, job_id: int, action: str) -> None:
     require_command(hub, actor, "remind" if job.task.reminder else "schedule")
     await _ask(hub, actor, commands.Request(action, job_id, "", {}))
     if actor.admin:
-        await hub.db.write(note, actor, f"schedule.{action}", job_id)
+        await hub.db.write(note, actor, f"schedule.{action}", job_id, job.workspace_id)
 
 
 async def history(hub: Hub, actor: Actor, job_id: int) -> Page[Firing]:

@@ -121,7 +121,7 @@ async def settle(hub: Hub, actor: Actor, version_id: int, verdict: Verdict) -> D
     require_admin(actor)
     words = f"{version_id}{' workspace' * (verdict.approve and verdict.workspace)}"
     await commanding.run(hub, actor, "skills", f"{verb} {words}")
-    await hub.db.write(note, actor, f"skill.{verb}", f"{version.name} {words}")
+    await hub.db.write(note, actor, f"skill.{verb}", f"{version.name} {words}", version.workspace_id)
     return Draft.model_validate((await _version(hub, actor, version_id))._asdict())
 
 

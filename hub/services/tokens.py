@@ -33,6 +33,6 @@ async def revoke(hub: Hub, actor: Actor, token_id: int) -> None:
     def end(db: Connection) -> None:
         if not (ended := tokens.revoke(db, _visible(actor), token_id)):
             raise Problem(404, later("There is no such token."))
-        note(db, actor, "token.revoke", f"{ended.name} ({ended.person})")
+        note(db, actor, "token.revoke", f"{ended.name} ({ended.person})", ended.workspace_id)
 
     await hub.db.write(end)

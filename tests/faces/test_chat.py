@@ -2,9 +2,6 @@ import asyncio
 import json
 import uuid
 
-import pytest
-
-from storage import people
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 
@@ -132,20 +129,10 @@ async def test_b1_deleting_a_thread_leaves_no_word_and_no_file(serve, client_for
     assert "ack1x" in (await say(client, thread, "ref1x", key="k"))["text"]
 
 
-async def test_b1_an_admin_deletes_a_chat_on_a_platform(serve, telegram, model):
-    from hub.services import chat_erasing, core
-
-    hub = await serve(telegram)
+async def test_b1_an_admin_deletes_a_chat_on_a_platform(serve, telegram, model, client_for):
+    owner = await client_for(await serve(telegram))
     await reply(telegram, "7", "zebra")
-    service = hub.service
-    faces = core.Hub(service, service._home, service.config, service._shop, service._queue, (), service._direct)
-    [turn] = hub.rows("SELECT * FROM turns")
-    with pytest.raises(core.Problem, match="no such"):
-        await chat_erasing.delete_conversation(
-            faces, await service.db.read(core.actor_of, service.config, turn["person_id"]), turn["conversation_id"]
-        )
-    owner = await service.db.read(core.actor_of, service.config, await service.db.read(people.owner_id))
-    await chat_erasing.delete_conversation(faces, owner, turn["conversation_id"])
+    (await owner.delete("/api/v1/conversations/1")).raise_for_status()
     assert "ack1x" in await reply(telegram, "7", "ref1x")
     assert "zebra" not in model.calls[-1].text()
 

@@ -153,3 +153,40 @@ async def test_a_dead_letter_is_retried_or_dropped_once(serve, telegram, client_
     assert telegram.transcript("2").count("ack1x") == (not dropped)
     assert (await ok(owner.get(f"{API}/overview")))["queue"]["dead"] == 0
     assert await actions(owner) == ["letter.drop" if dropped else "letter.retry"]
+
+
+async def test_an_admin_deletes_a_conversation_of_their_own_workspace(serve, telegram, slack, client_for, visitor_for):
+    hub = await serve(telegram, slack, start=False)
+    hub.config["channels"]["slack"]["workspace"] = "other"
+    hub.save()
+    await hub.start()
+    owner, admin, ana, bo = await team(hub, telegram, client_for)
+    await reply(telegram, "2", "zebra ref1x")
+    await reply(slack, "5", "ref2x")
+    far, near = [f"/conversations/{each['id']}" for each in await items(owner, "/conversations")]
+    reference = (await items(ana, near))[0]["reference"]
+    tries = ((bo, near), (ana, near), (admin, far), (admin, near))
+    assert [(await who.delete(API + path)).status_code for who, path in tries] == [404, 403, 404, 204]
+    assert await items(admin, "/conversations") == await items(ana, near) == []
+    browser = await visitor_for(hub)
+    traced = (await browser.get(f"/conversations/messages/{reference}")).raise_for_status()
+    assert "zebra" not in traced.text
+    assert f'action="{far}/delete"' in (await browser.get(far)).text
+    assert "No conversations yet" in (await browser.post(f"{far}/delete")).text
+    assert (await actions(owner)).count("conversation.delete") == 2
+
+
+async def test_a_deleted_thread_leaves_the_pages_and_a_copy_is_not_charted(serve, model, client_for, monkeypatch):
+    monkeypatch.setattr("hub.services.overview.PATIENCE_SECONDS", 60)
+    owner = await client_for(await serve())
+    model.play(Answer(status=401))
+    thread = f"{API}/threads/{(await ok(owner.post(f'{API}/threads', json={})))['id']}"
+    run = await ok(owner.post(f"{thread}/messages?wait=true", json={"text": "zebra"}))
+    [listed], before = await items(owner, "/conversations"), await ok(owner.get(f"{API}/overview"))
+    await ok(owner.post(f"{API}/threads", json={"messages": [{"role": "user", "text": "Earlier"}]}))
+    await ok(owner.delete(thread))
+    now = await ok(owner.get(f"{API}/overview"))
+    assert (now["days"], len(before["failures"]), now["failures"]) == (before["days"], 1, [])
+    assert listed["id"] not in [each["id"] for each in await items(owner, "/conversations")]
+    for path in (f"/conversations/{listed['id']}", f"/messages/{run['trace']}"):
+        assert (await owner.get(API + path)).status_code == 404

@@ -28,7 +28,7 @@ async def test_a_persons_own_budget_and_role_hold_from_their_next_message(serve,
         changed = await admin.put(f"{API}/people/{await person_id(owner, user)}/role", json={"role": "guest"})
         assert changed.status_code == status
     await ok(owner.delete(f"{API}/people/{await person_id(owner, '1')}/pairing"))
-    assert (await admin.get(f"{API}/people")).status_code == 403
+    assert (await admin.get(f"{API}/people")).status_code == 401  # unpairing ends their tokens
     assert await actions(owner) == ["person.unpair", "person.role", "person.budget", "person.budget"]
 
 
@@ -152,3 +152,28 @@ async def test_a_goal_is_set_and_cleared(serve, model, client_for):
     await ok(owner.delete(path))
     await hub.idle()
     assert await ok(owner.get(path)) is None
+
+
+async def test_a_guest_cannot_make_the_bot_post_a_text(serve, telegram, client_for):
+    owner, _, ana, _ = await team(await serve(telegram), telegram, client_for)
+    posting = {"chat": "telegram:2", "text": "Hello all"}
+    await ok(ana.post(f"{API}/events", json=posting | {"key": "a"}))
+    await ok(owner.put(f"{API}/people/{await person_id(owner, '2')}/role", json={"role": "guest"}))
+    assert (await ana.post(f"{API}/events", json=posting | {"key": "b"})).status_code == 403
+
+
+async def test_an_admins_audit_log_tells_nothing_of_another_workspace(serve, telegram, slack, client_for):
+    hub = await serve(telegram, slack, start=False)
+    hub.config["channels"]["slack"]["workspace"] = "other"
+    hub.save()
+    await hub.start()
+    owner, admin, *_ = await team(hub, telegram, client_for)
+    await reply(slack, "5", "ref1x")
+    [far] = await items(owner, "/conversations")
+    stranger = next(each["id"] for each in await items(owner, "/people") if each["workspace"] == "other")
+    await ok(owner.get(f"{API}/conversations/{far['id']}"))
+    await ok(owner.put(f"{API}/people/{stranger}/role", json={"role": "admin"}))
+    assert await actions(admin) == []
+    assert (
+        await actions(await client_for(hub, stranger)) == await actions(owner) == ["person.role", "conversation.read"]
+    )

@@ -6,7 +6,7 @@ from hub.api.auth import Me, TheHub
 from hub.api.types.conversations import Conversation, DeadLetter, Exchange, Transcript
 from hub.api.types.managing import Line
 from hub.api.types.paging import PAGE_SIZE, Id, Limit, Page
-from hub.services import conversations, dead_letters
+from hub.services import chat_erasing, conversations, dead_letters
 
 router = APIRouter(tags=["conversations"])
 
@@ -23,6 +23,12 @@ async def list_conversations(
 async def read_conversation(hub: TheHub, me: Me, conversation_id: Id, cursor: Id = 0) -> Transcript:
     """Reading another person's private conversation is written to the audit log."""
     return await conversations.transcript(hub, me, conversation_id, cursor)
+
+
+@router.delete("/conversations/{conversation_id}", status_code=204)
+async def delete_conversation(hub: TheHub, me: Me, conversation_id: Id) -> None:
+    """For admins. The chat's other threads and their files go too."""
+    await chat_erasing.delete_conversation(hub, me, conversation_id)
 
 
 @router.get("/messages/{reference}")

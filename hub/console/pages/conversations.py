@@ -8,7 +8,7 @@ from hub.api.auth import Me, TheHub
 from hub.api.types.managing import Line
 from hub.api.types.paging import Id
 from hub.console.rendering import page, redirect
-from hub.services import conversations
+from hub.services import chat_erasing, conversations
 
 router = APIRouter(prefix="/conversations")
 
@@ -23,6 +23,12 @@ async def search(request: Request, hub: TheHub, me: Me, q: Line = "", cursor: Id
 @router.get("/{thread_id}")
 async def read(request: Request, hub: TheHub, me: Me, thread_id: Id, cursor: Id = 0) -> Response:
     return page(request, "conversation.html", transcript=await conversations.transcript(hub, me, thread_id, cursor))
+
+
+@router.post("/{thread_id}/delete")
+async def delete(request: Request, hub: TheHub, me: Me, thread_id: Id) -> Response:
+    await chat_erasing.delete_conversation(hub, me, thread_id)
+    return redirect(request, "/conversations")
 
 
 @router.get("/messages/{reference}")
