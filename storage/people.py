@@ -158,8 +158,11 @@ def has_chat_admin(db: Connection, workspace_id: int | None = None) -> bool:
 
 
 def describe(db: Connection, person: Person, name: str, locale: str) -> None:
-    """Keep what a platform says of someone, for lists and for messages that answer nothing."""
-    now = {"name": name or person.name, "locale": locale or person.locale}
+    """Keep what a platform says of someone, for lists and for messages that answer nothing.
+
+    The first name stays, or a linked person's would change with each account that they write from.
+    """
+    now = {"name": person.name or name, "locale": locale or person.locale}
     if now != {"name": person.name, "locale": person.locale}:
         db.execute(update(people).where(people.c.id == person.id).values(now))
 
