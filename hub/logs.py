@@ -77,5 +77,7 @@ def configure(level: str, style: str = "auto") -> None:
     # SDKs log whole messages and URLs below WARNING, so only our own packages follow the setting.
     logging.basicConfig(handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # the logging HOWTO's way to skip a walk of the stack for each line
     for package in ("hub", "commands", "agent", "skills", "storage", "channels"):
         logging.getLogger(package).setLevel(level.upper())

@@ -1,11 +1,12 @@
 """SQLite with group commit.
 
-Statements take microseconds, less than a hop to a thread, so they run on the event loop. The commit
-waits for the disk, so it runs in a thread, and the writes that arrive meanwhile share the next one.
+Statements take microseconds, less than a hop to a thread, so they run on the event loop. The commit waits for the disk,
+so unless that is quick it runs in a thread. The writes that arrive meanwhile share the next one.
 """
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from storage.migrate import migrate
 
 Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 BATCH = 64  # bounds how long one batch holds the loop
+QUICK_SYNC_SECONDS = 0.0008  # on a disk this quick, the hop to a thread and back costs as much as the wait
 
 
 def _blames_the_database(error: Exception) -> bool:
@@ -53,6 +55,7 @@ class Sqlite(Database):
             raise StorageError(f"{path} cannot be opened: {getattr(error, 'orig', error)}") from error
         self._jobs: list[Job] = []
         self._flushing: asyncio.Task[None] | None = None
+        self._sync_seconds = QUICK_SYNC_SECONDS  # a moving average
         self._disk = ThreadPoolExecutor(1, "commit")
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -107,13 +110,21 @@ class Sqlite(Database):
         try:
             self._driver.execute("BEGIN IMMEDIATE")
             outcomes = [self._apply(query) for query, _ in batch]
-            await asyncio.get_running_loop().run_in_executor(self._disk, self._driver.commit)
+            if self._sync_seconds < QUICK_SYNC_SECONDS:
+                self._sync()
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._disk, self._sync)
         except (DatabaseError, sqlite3.Error) as error:
             self._driver.rollback()
             outcomes = [self._unavailable(error) for _ in batch]
         for (_, result), outcome in zip(batch, outcomes, strict=True):
             if not result.cancelled():
                 (result.set_exception if isinstance(outcome, Exception) else result.set_result)(outcome)
+
+    def _sync(self) -> None:
+        began = time.perf_counter()
+        self._driver.commit()
+        self._sync_seconds += (time.perf_counter() - began - self._sync_seconds) / 8
 
     def _apply(self, query: Callable[[], Any]) -> Any:
         """The query's result, or its exception. A failed query undoes only itself."""

@@ -13,6 +13,7 @@ from channels.messages import Attachment, Inbound
 from channels.telegram.api import BotApi, Json, WebhookActive
 from channels.telegram.inbound import UPDATE_KINDS, migration, to_inbound
 
+GATHER_SECONDS = 0.002  # lets the turns just started go first, and a burst share one poll
 POLL_SECONDS = 30
 GRACE_SECONDS = 15.0  # a poll that is this much overdue is taken for dead
 PASTE_SECONDS = 2  # the longest pause between the pieces of one paste
@@ -36,6 +37,7 @@ class Poller:
                 if updates:
                     await self._store(updates)
                     offset = max(update["update_id"] for update in updates) + 1  # this acknowledges them
+                    await asyncio.sleep(GATHER_SECONDS)
                 updates = await self._poll(offset, POLL_SECONDS)
         finally:
             for press in self._presses:

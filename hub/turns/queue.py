@@ -112,6 +112,7 @@ class Queue:
             await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
         else:
             await self._supervise(conversation, self._work(conversation, head, alone=alone))
+            await asyncio.sleep(0)  # its answer leaves before we look for more
         return True
 
     async def _supervise(self, conversation: Conversation, work: Coroutine[Any, Any, None]) -> None:
