@@ -128,6 +128,9 @@ class Turn(Protocol):
         """The same when a turn resumes after a crash."""
 
     @property
+    def resumed(self) -> bool: ...
+
+    @property
     def thread_id(self) -> int: ...
 
     @property

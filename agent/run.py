@@ -54,6 +54,8 @@ class Run:
 
     async def resume(self) -> Outcome | None:
         """Settle whatever this turn left open when the process died."""
+        if not self.turn.resumed:
+            return None
         await self._read()
         if self.rows and self.rows[-1].role != "user":
             await self._equip()

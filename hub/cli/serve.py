@@ -28,6 +28,7 @@ async def _serve(home: Home) -> None:
 
     def started() -> None:
         gc.freeze()
+        gc.set_threshold(5000)  # the default would collect several times in each turn
         gc.enable()
         lines = [f"Hubbub is running. Health: {settings.server.url}/healthz"]
         if service.first_link:

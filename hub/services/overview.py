@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from hub.api.types.overview import ChannelState, Day, Depth, Failure, Overview
 from hub.services.core import Actor, Hub, require_admin
 from hub.services.people import amount
-from storage import accounts, activity, outbox, scopes, spending
+from storage import accounts, activity, allowances, outbox, scopes
 from storage.activity import Series
 from storage.database import Database
 
@@ -56,7 +56,7 @@ async def _days(hub: Hub, actor: Actor) -> tuple[list[Day], bool]:
         tasks.append(tally.task)
     _, counting = await asyncio.wait(tasks, timeout=PATIENCE_SECONDS)
     scope = scopes.workspace(actor.scope) if actor.scope else scopes.INSTALLATION
-    spent, days = await hub.db.read(spending.since, [scope], str(dates[0])), []
+    (_, spent), days = await hub.db.read(allowances.with_spending, [scope], str(dates[0])), []
     for day in dates:
         (turns, waited), count = waits.sums[actor.scope, day], messages.sums[actor.scope, day][0]
         paid = amount([row for row in spent if row.day == str(day)])

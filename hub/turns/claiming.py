@@ -23,7 +23,7 @@ class Claim(NamedTuple):
     person: people.Person
     choices: dict[str, str]
     goal: str
-    spent: list[Usage]  # before a restart
+    spent: list[Usage]  # before a restart; empty unless the turn is resumed
     zone: str
 
 

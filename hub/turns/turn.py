@@ -69,7 +69,8 @@ class Turn:
 
     def __init__(self, shop: Workshop, conversation: Conversation, claim: Claim, default_language: str) -> None:
         self._shop, self._claim, self._unread, self._conversation = shop, claim, claim.unread, conversation
-        self.id, self.thread_id = claim.turn.id, claim.turn.thread_id
+        self.id, self.thread_id, self.resumed = claim.turn.id, claim.turn.thread_id, bool(claim.spent)
+        self._just_claimed = not self.resumed
         self.choices, self.goal, self.group = claim.choices, claim.goal, conversation.group
         self.requester = Requester.of(conversation, claim.person)
         self.meter = Meter(shop.db, shop.resources.settings, self.requester, claim.spent)
@@ -125,7 +126,8 @@ class Turn:
         await self._write(lambda db: turns.add_summary(db, self._claim.turn.thread_id, self.id, summary.body))
 
     async def take_messages(self) -> None:
-        joining = [] if self._unread else await self._shop.db.read(self._joining)
+        joining = [] if self._unread or self._just_claimed else await self._shop.db.read(self._joining)
+        self._just_claimed = False
         if joining:
             self._unread = await self._write(lambda db: inbox.take(db, self._joining(db), self.id))
         if not (rows := self._unread):

@@ -16,6 +16,7 @@ class Thread:
     """The real agent under the least that its contract needs, for what a chat cannot show or bring about."""
 
     thread_id, model, goal, group, can_ask = 1, "", "", False, True
+    resumed = True  # so that each run looks for open calls
     requester = Requester(1, "member", 1, 1, 1, "1", "person")
 
     def __init__(self, folder, http, url, db):
