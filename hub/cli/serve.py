@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 from contextlib import suppress
 
 import uvloop
@@ -16,8 +17,12 @@ def run(home: Home) -> None:
 
 
 async def _serve(home: Home) -> None:
-    from hub import logs
-    from hub.service import Service
+    sys.modules["rich"] = None  # type: ignore[assignment]  # structlog and httpx would load it, unused, for 3 MB
+    try:
+        from hub import logs
+        from hub.service import Service
+    finally:
+        del sys.modules["rich"]
 
     logs.configure("info")
     service = Service(home)
