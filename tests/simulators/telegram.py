@@ -21,7 +21,7 @@ from tests.simulators.base import Bubble, Platform, serve
 
 TOKEN = "4242:simulated-token-AAAAAAAAAAAAAAAAAAAA"
 BOT = {"id": 4242, "is_bot": True, "first_name": "Bot", "username": "rig_bot"}
-JSON_FIELDS = {"rich_message", "reply_markup", "reply_parameters", "entities"}
+JSON_FIELDS = {"commands", "rich_message", "reply_markup", "reply_parameters", "entities"}
 HARMLESS = ("not modified", "too big", "Conflict")  # a correct bot meets these too
 
 
