@@ -119,6 +119,9 @@ def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     if not (period := after or scan.take("tonight|at night") or before) and not expected:
         scan.at = start
         return None
+    if not period and _may_go_on(scan, found[0], hour):
+        message = later("{text} could be read in two ways. Write the time like `9:30am` or `19:30`.")
+        raise Refusal(message, text=f"{found[0].strip()} {scan.rest.split()[0]}"[:60])
     kind = next((name for name, words in _PERIODS.items() if period and re.fullmatch(words, period[0].strip())), "")
     if hour > 24 or minute > 59 or (hour == 24 and minute) or (kind == "am" and hour > 12):
         raise Refusal(NO_SUCH, text=found[0] + (after[0] if after else ""))
@@ -127,6 +130,15 @@ def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     elif kind and hour <= 12 and not (period and "中午" in period[0] and hour > 9):
         hour = hour % 12 + 12 * (kind != "am")
     return Clock(hour, minute, bare and not kind and 0 < hour < 12)
+
+
+def _may_go_on(scan: Scanner, written: str, hour: int) -> bool:
+    """In "at 9 30" and "7:30 evening", the last word may be the time's or the text's."""
+    minutes = rf"\s*[0-5]\d(?![\w/.:-]| (?:of )?(?:{_MONTH}))"
+    if written.strip().isdecimal() and re.match(minutes, scan.rest, re.IGNORECASE):
+        return True
+    late = re.match(r"\s*(?:afternoon|evening|night)\b", scan.rest, re.IGNORECASE)
+    return bool(late) and hour < 12 and not written.startswith("0")
 
 
 def day(scan: Scanner, today: date) -> Day | None:

@@ -110,6 +110,10 @@ def test_ordinary_spellings_of_a_repeat(spellings, words):
         ("at 18:00 休息时间", "休息时间"),
         ("tomorrow 9am weekly sync", "weekly sync"),
         ("every day at 7am morning run", "morning run"),
+        ("at 9am evening report", "evening report"),
+        ("at 19:30 evening walk", "evening walk"),
+        ("tomorrow 9:00 20 push-ups", "20 push-ups"),
+        ("at 9 25 Dec presents", "presents"),
         ("in 10m 5 minute break", "5 minute break"),
     ],
 )
@@ -131,6 +135,7 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
         ("9am PST|9am Europe/Atlantis", "do not know the time zone"),
         ("in 999999999d|9999-01-01 09:00|every 99999d", "ten years"),
         ("every 10m from 9 to 5|every day at 9 except Sunday|every 2h until Friday|每天9点到18点", "use a cron line"),
+        ("tomorrow at 9 30|every day at 18 45|7:30 evening|Friday at 8 night", "two ways"),
         ("every Friday at midnight", "which day"),
         ("every day at 5:30|tomorrow 3:30|at 11:30 tomorrow night|at 9:30 every evening", "morning or afternoon"),
         ("每天晚上8点和10点|every evening at 7 and 9|at 8 tomorrow at night", "morning or afternoon"),
