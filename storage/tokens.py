@@ -18,6 +18,7 @@ class Live(NamedTuple):
     id: int
     own_id: int
     used_at: float | None
+    expires_at: float | None
 
 
 class Listed(NamedTuple):
@@ -33,7 +34,7 @@ class Listed(NamedTuple):
 _C = tokens.c
 _THIS = (_C.digest == bindparam("given")) & (_C.kind == bindparam("wanted"))
 _LIVE = _C.expires_at.is_(None) | (_C.expires_at > bindparam("now"))
-_FIND = select(_C.id, _C.person_id, _C.used_at).where(_THIS, _LIVE)
+_FIND = select(_C.id, _C.person_id, _C.used_at, _C.expires_at).where(_THIS, _LIVE)
 _LISTED = (
     select(_C.id, _C.name, people.c.name, _C.created_at, _C.used_at, _C.expires_at, people.c.workspace_id)
     .join(identities, identities.c.own_person_id == _C.person_id)

@@ -38,6 +38,7 @@ class Actor(NamedTuple):
     own_id: int  # who they were before any linking, which is what tokens and their direct chats belong to
     workspace_id: int
     owner: bool  # of the installation: sees every workspace, and may change its settings
+    token_expires_at: float | None = None  # of the API token that they act through
 
     @property
     def admin(self) -> bool:

@@ -1,5 +1,8 @@
 """API tokens. Each acts as the person who made it, with the rights that they have at the time of a call."""
 
+import math
+import time
+
 from sqlalchemy import ColumnElement, Connection, true
 
 from commands.voice import later
@@ -22,7 +25,10 @@ async def listed(hub: Hub, actor: Actor, cursor: int | None = None, limit: int =
 
 async def create(hub: Hub, actor: Actor, wanted: TokenRequest) -> NewToken:
     def issue(db: Connection) -> NewToken:
-        token = tokens.issue(db, "api", actor.own_id, wanted.name, wanted.days and wanted.days * 86400)
+        seconds: float | None = wanted.days and wanted.days * 86400
+        if actor.token_expires_at:  # or a token could renew itself for ever
+            seconds = min(seconds or math.inf, actor.token_expires_at - time.time())
+        token = tokens.issue(db, "api", actor.own_id, wanted.name, seconds)
         note(db, actor, "token.create", wanted.name)
         return NewToken.model_validate(tokens.described(db, token)._asdict() | {"token": token})
 

@@ -1,5 +1,6 @@
 import asyncio
 import re
+from datetime import datetime
 
 import pytest
 
@@ -146,6 +147,20 @@ async def test_tokens_and_links_come_from_the_command_line_with_or_without_a_ser
     assert await hub.cli("token", "revoke", number) == (1, "", "hubbub: There is no such token.\n")
     await owner.post("/login/link", data={"code": code_in((await hub.cli("token", "link"))[1])})
     assert await is_in(owner)
+
+
+async def test_a_token_cannot_make_one_that_outlives_it(serve, telegram, client_for):
+    owner = await client_for(await serve(telegram))
+
+    async def made(days, by):
+        headers = {"Authorization": f"Bearer {by}"}
+        token = (await owner.post("/api/v1/tokens", json={"name": "x", "days": days}, headers=headers)).json()
+        return token["token"], token["expires_at"] and datetime.fromisoformat(token["expires_at"]).timestamp()
+
+    assert (await made(None, owner.token))[1] is None
+    week, end = await made(7, owner.token)
+    ends = [(await made(days, week))[1] - end for days in (None, 30, 1)]
+    assert ends == pytest.approx([0, 0, -6 * 86400], abs=60)
 
 
 async def test_tokens_are_shown_once_and_only_to_those_with_the_right(serve, telegram, client_for, database_url):
