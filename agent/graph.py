@@ -46,6 +46,9 @@ class Agent:
 
     async def run(self, turn: Turn, models: Models, settings: Sections) -> Outcome:
         """A model's or a tool's failure is an outcome. Only cancellation and the turn's own errors are raised."""
+        for toolset in self.toolsets:
+            if outcome := await toolset.stand_in(turn, settings):
+                return outcome
         if not models.names:
             await turn.take_messages()
             return Outcome("no_model")

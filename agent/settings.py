@@ -6,9 +6,12 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 from tzlocal import get_localzone_name
 
+from agent.browser.settings import BrowserSettings
+from agent.lark.settings import LarkSettings
 from agent.mcp.settings import McpSettings
 from agent.media.settings import MediaSettings
 from agent.memory.settings import MemorySettings
+from agent.outside.settings import OutsideSettings
 from agent.sandbox.settings import SandboxSettings
 from agent.speech.settings import SpeechSettings
 from agent.web.settings import WebSettings
@@ -133,6 +136,9 @@ class Sections(_Block):
     media: MediaSettings = MediaSettings()
     skills: SkillSettings = SkillSettings()
     mcp: McpSettings = McpSettings()
+    browser: BrowserSettings = BrowserSettings()
+    outside: OutsideSettings = OutsideSettings()
+    lark: LarkSettings = LarkSettings()
 
     @model_validator(mode="after")
     def _models_exist(self) -> Self:

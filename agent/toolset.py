@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aiohttp
 
-from agent.contract import Entry, Requester, Stored, Turn
+from agent.contract import Entry, Outcome, Requester, Stored, Turn
 from agent.profile import Profile
 from agent.settings import Sections
 from agent.transcript import UNTRUSTED, Row, marks_in
@@ -75,6 +75,10 @@ class Toolset:
 
     async def run(self) -> None:
         """Background work, from the start until it is cancelled."""
+
+    async def stand_in(self, turn: Turn, settings: Sections) -> Outcome | None:
+        """Do the whole turn in place of the model, or return None."""
+        return None
 
     async def offer(self, scope: Scope) -> Offer:
         """Called before every step, so it takes microseconds."""

@@ -1,7 +1,6 @@
 """Puts the parts together, starts them, and stops them in order."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
@@ -17,13 +16,14 @@ from channels.messages import Inbound
 from channels.teams import Directory, Hosted
 from commands.registry import COMMANDS
 from commands.voice import LANGUAGES, Voice
-from hub import logs, web
+from hub import listening, logs, web
 from hub.admission import Admission, Admitted
 from hub.config.live import Config
 from hub.delivery.courier import Courier
 from hub.direct import Direct, DirectAdmission
 from hub.home import Home, StartError
 from hub.hub_toolset import HubToolset
+from hub.keeping import retention
 from hub.links import NETWORK_FAILURES, Link, Links
 from hub.network import open_session
 from hub.roster import Roster
@@ -31,10 +31,11 @@ from hub.tasks import Background, back_off
 from hub.teams.host import TeamHost
 from hub.teams.workspaces import Workspaces
 from hub.terminal import OWNER, Terminal
-from hub.toolsets import TOOLSETS
+from hub.toolsets import toolsets_for
 from hub.turns.intake import Intake
 from hub.turns.queue import Queue
 from hub.turns.turn import Workshop
+from hub.watching import alerts
 from storage import accounts, codes, inbox, logins, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.files import Files
@@ -44,7 +45,6 @@ log = structlog.get_logger()
 ADMIN_CODE_SECONDS = 24 * 3600
 FIRST_TEAM_SECONDS = 5
 MENU_DELAY_SECONDS = 0.5  # the backlog goes first
-UNREAD_KEPT_SECONDS = 7 * 86400  # well past the last redelivery of any platform
 
 
 class Service:
@@ -73,15 +73,16 @@ class Service:
                 self._background.spawn(toolset.run())
             listeners = [stack.enter_context(self._home.listen(Home.API_SOCKET))]
             if not self._terminal_only:
-                listeners.append(stack.enter_context(web.bind(self.config.settings.server)))
-            app = web.application(self.links, self.db, self._workspaces, self._faces)
-            await stack.enter_async_context(web.serving(app, listeners))
+                listeners.append(stack.enter_context(listening.bind(self.config.settings.server)))
+            app = web.application(self._shop, self._queue, self.config, self._workspaces, self._faces)
+            await stack.enter_async_context(listening.serving(app, listeners))
             if not self._terminal_only:
                 for workspace_id in await self.db.read(accounts.direct_workspaces):
                     await self._direct(workspace_id)
                 await self.offer_admin_code()
                 await self._queue.resume()
-                self._background.spawn(self._prune())
+                self._background.spawn(retention.run(self._shop, self.config))
+                self._background.spawn(alerts.run(self._shop, self.config))
             self._background.spawn(self._recover())
             self._run(terminal := self.links.all[0])
             await terminal.settled.wait()  # which makes the owner
@@ -125,7 +126,7 @@ class Service:
         files.prepare(await self.db.read(inbox.unread_ids))
         self._background = Background()
         resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
-        self._agent = Agent(home.root, [kind(resources) for kind in TOOLSETS])
+        self._agent = Agent(home.root, [kind(resources) for kind in toolsets_for(settings)])
         self._intake = Intake(self.links, files, self._background, resources)
         self._courier = Courier(self.db, self.links, files, vault := Vault(self.db, home.root))
         self._shop = shop = Workshop(
@@ -155,8 +156,8 @@ class Service:
             link = Link(accounts.DIRECT, channel)
             if self._directs.setdefault(workspace_id, (link, channel.listening))[0] is link:
                 self._background.spawn(link.run(self.db, self._attach))
-        link, listening = self._directs[workspace_id]
-        await listening.wait()
+        link, ready = self._directs[workspace_id]
+        await ready.wait()
         return link
 
     async def _drain(self) -> None:
@@ -242,10 +243,3 @@ class Service:
             await link.channel.publish_menu(menus)
         except (ChannelError, *NETWORK_FAILURES) as error:
             log.warning("the command menu was not set", channel=link.name, reason=logs.reason(error))
-
-    async def _prune(self) -> None:
-        while True:
-            with suppress(Unavailable):
-                while await self.db.write(inbox.prune, time.time() - UNREAD_KEPT_SECONDS):
-                    pass
-            await asyncio.sleep(3600)

@@ -1,14 +1,35 @@
 """What the agent can do. The order is the prompt's, and on a clash of names the earlier tool wins."""
 
+from agent.browser.toolset import Browser
+from agent.lark.toolset import Lark
 from agent.mcp.toolset import Mcp
 from agent.media.toolset import Media
 from agent.memory.toolset import Memory
+from agent.outside.toolset import Outside
 from agent.sandbox.toolset import Shell
 from agent.tools.core import Core
 from agent.tools.skills import Skills
 from agent.toolset import Toolset
 from agent.web.toolset import Web
+from hub.config.schema import Settings
 from hub.schedules.toolset import Schedules
 from hub.teams.toolset import ChatHistory
 
-TOOLSETS: tuple[type[Toolset], ...] = (Core, Shell, Web, Media, Memory, Schedules, ChatHistory, Skills, Mcp)
+TOOLSETS: tuple[type[Toolset], ...] = (
+    Core,
+    Shell,
+    Web,
+    Browser,
+    Media,
+    Memory,
+    Schedules,
+    ChatHistory,
+    Outside,
+    Lark,
+    Skills,
+    Mcp,
+)
+
+
+def toolsets_for(settings: Settings) -> tuple[type[Toolset], ...]:
+    return TOOLSETS

@@ -1,11 +1,8 @@
 """The HTTP server: a health check, the page to which an invited installation returns, and the rest on demand."""
 
 import asyncio
-import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
@@ -14,11 +11,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from channels.markdown import parse, to_text
 from commands.voice import Refusal, Voice, language_of
-from hub.config.schema import Server
-from hub.home import StartError
-from hub.links import Links
+from hub.config.live import Config
 from hub.teams.workspaces import REDIRECT_PATH, Workspaces
-from storage.database import Database
+from hub.turns.queue import Queue
+from hub.turns.turn import Workshop
 
 
 def _on_demand(build: Callable[[], ASGIApp]) -> ASGIApp:
@@ -33,7 +29,11 @@ def _on_demand(build: Callable[[], ASGIApp]) -> ASGIApp:
     return app
 
 
-def application(links: Links, db: Database, workspaces: Workspaces, build: Callable[[], ASGIApp]) -> Starlette:
+def application(
+    shop: Workshop, queue: Queue, config: Config, workspaces: Workspaces, build: Callable[[], ASGIApp]
+) -> ASGIApp:
+    links, db = shop.links, shop.db
+
     async def health(_: Request) -> JSONResponse:
         # 200 even when degraded: a supervisor must not restart every channel because one platform is down.
         states = {link.name: link.state for link in links.chats}
@@ -52,33 +52,3 @@ def application(links: Links, db: Database, workspaces: Workspaces, build: Calla
         return PlainTextResponse(voice.say("Hubbub is installed. Write to it in Slack."))
 
     return Starlette(routes=[Route("/healthz", health), Route(REDIRECT_PATH, installed), Mount("", _on_demand(build))])
-
-
-class _Embedded(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # signals are the service's
-
-
-def bind(settings: Server) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        listener = socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise StartError(f"cannot listen on {settings.host}:{settings.port} (server.port): {error}") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
-    return listener
-
-
-@asynccontextmanager
-async def serving(app: Starlette, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        app, log_config=None, lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=1
-    )
-    server = _Embedded(config)
-    task = asyncio.create_task(server.serve([*listeners]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await task

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hub.cli import memory, schedule, skills, token, tui
+from hub.cli import importing, keeping, memory, schedule, skills, support, token, tui
 from hub.cli.errors import explained
 from hub.home import Home
 
@@ -19,6 +19,8 @@ app.add_typer(skills.app, name="skills")
 app.add_typer(memory.app, name="memory")
 app.add_typer(schedule.app, name="schedule")
 app.add_typer(token.app, name="token")
+for verbs in (keeping, support, importing):
+    app.add_typer(verbs.app)
 app.command()(tui.tui)
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 

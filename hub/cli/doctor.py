@@ -9,9 +9,9 @@ from hub.cli.checks import Finding, channel_states, check_channel, check_model, 
 from hub.config.live import Config
 from hub.config.schema import Settings
 from hub.home import Home, StartError
+from hub.listening import bind
 from hub.network import open_session
 from hub.toolsets import TOOLSETS
-from hub.web import bind
 from storage import outbox, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.migrate import is_current

@@ -20,8 +20,11 @@ from yarl import URL
 from agent.settings import Sections
 from channels.contract import Channel
 from channels.settings import ChannelSettings, listed
+from hub.cluster.settings import ClusterSettings
+from hub.keeping.settings import RetentionSettings
 from hub.schedules.settings import ScheduleSettings
 from hub.teams.settings import TeamSettings
+from hub.watching.settings import AlertSettings, MetricsSettings
 
 
 def platforms() -> list[str]:
@@ -102,6 +105,10 @@ class Settings(Sections):
     schedules: ScheduleSettings = ScheduleSettings()
     teams: TeamSettings = TeamSettings()
     logging: Logging = Logging()
+    cluster: ClusterSettings = ClusterSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    alerts: AlertSettings = AlertSettings()
+    retention: RetentionSettings = RetentionSettings()
 
     @field_validator("channels", mode="before")
     @classmethod

@@ -1,19 +1,41 @@
 """The schema. Times are Unix seconds. A change here needs a migration."""
 
-from storage.tables import agent, allowances, core, direct, langgraph, logins, mcp, memory, schedules, skills, teams
+from storage.tables import (
+    agent,
+    allowances,
+    cluster,
+    core,
+    direct,
+    keeping,
+    langgraph,
+    lark,
+    logins,
+    mcp,
+    memory,
+    outside,
+    schedules,
+    skills,
+    teams,
+    watching,
+)
 from storage.tables.columns import metadata
 
 __all__ = [
     "agent",
     "allowances",
+    "cluster",
     "core",
     "direct",
+    "keeping",
     "langgraph",
+    "lark",
     "logins",
     "mcp",
     "memory",
     "metadata",
+    "outside",
     "schedules",
     "skills",
     "teams",
+    "watching",
 ]

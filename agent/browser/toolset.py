@@ -1,0 +1,5 @@
+from agent.toolset import Toolset
+
+
+class Browser(Toolset):
+    pass

@@ -1,0 +1,1 @@
+"""Lark's command line, run for a person outside the sandbox."""

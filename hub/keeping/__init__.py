@@ -1,0 +1,1 @@
+"""Looking after stored data: backups, copies, retention and erasure."""

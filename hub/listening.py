@@ -1,0 +1,42 @@
+"""Binds the port, and serves HTTP on it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from hub.config.schema import Server
+from hub.home import StartError
+
+
+class _Embedded(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # signals are the service's
+
+
+def bind(settings: Server) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise StartError(f"cannot listen on {settings.host}:{settings.port} (server.port): {error}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
+    return listener
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app, log_config=None, lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=1
+    )
+    server = _Embedded(config)
+    task = asyncio.create_task(server.serve([*listeners]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
