@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.harness import InProcess, Process
+from tests.harness import NO_ENGINE, InProcess, Process
 from tests.programs import running_postgres
 from tests.simulators.model import Model
 from tests.simulators.slack import Slack
@@ -15,10 +15,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    """A developer's own keys and proxies must never be used by a test."""
+    """A developer's own keys, proxies and container engine must never be used by a test."""
     for name in os.environ:
         if name.upper().endswith(("_PROXY", "_API_KEY", "_TOKEN", "_BASE_URL")) or name.startswith("HUBBUB_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DOCKER_HOST", NO_ENGINE)
 
 
 @pytest.fixture

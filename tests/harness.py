@@ -15,6 +15,7 @@ import yaml
 
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
 OPEN = {"allowed_users": ["*"], "rate_limit": False}
+NO_ENGINE = "unix:///nonexistent/docker.sock"
 PATIENCE = float(os.environ.get("PATIENCE", 60))  # generous, because a wait ends as soon as its condition holds
 
 
@@ -61,7 +62,7 @@ class Installation:
             **config,
         }
         self.env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-        self.env |= {"HOME": str(home), "HUBBUB_HOME": str(home), "LANG": "C.UTF-8"}
+        self.env |= {"HOME": str(home), "HUBBUB_HOME": str(home), "LANG": "C.UTF-8", "DOCKER_HOST": NO_ENGINE}
         home.mkdir(exist_ok=True)
         self.save()
 
