@@ -10,7 +10,8 @@ from tests.simulators.telegram import Telegram
 async def bundle(hub, path):
     code, out, err = await hub.cli("support-bundle", str(path))
     assert (code, out) == (0, f"{path}\n"), err
-    assert "canary" not in (text := path.read_text()).lower() and str(hub.home) not in text
+    text = path.read_text()
+    assert "canary" not in text.lower() and str(hub.home) not in text
     return json.loads(text)
 
 
