@@ -57,6 +57,7 @@ _ON_SHELF = _F.shelf_id == bindparam("shelf")
 
 _KEYED = _ALL.where(_F.state != "forgotten")
 _BY_ID = _KEYED.where(_F.id.in_(bindparam("ids", expanding=True)))
+_CURRENT_BY_ID = _BY_ID.where(_F.state == "current")
 _BY_NUMBER = _KEYED.where(_ON_SHELF, _F.number.in_(bindparam("numbers", expanding=True)))
 _PROFILE = _CURRENT.where(_ON_SHELF).order_by(_F.core.desc(), _F.id.desc()).limit(bindparam("most"))
 _WITH_VECTOR = _CURRENT.outerjoin(vectors, (_V.fact_id == _F.id) & (_V.model == bindparam("model")))
@@ -70,6 +71,10 @@ def _facts(db: Connection, query: Select[*tuple[Any, ...]], values: Mapping[str,
 def get(db: Connection, audience: Audience, ids: Collection[int]) -> list[Fact]:
     """Replaced ones too, so that a request that once showed them stays the same."""
     return _facts(db, _BY_ID, within(audience) | {"ids": list(ids)})
+
+
+def current(db: Connection, audience: Audience, ids: Collection[int]) -> list[Fact]:
+    return _facts(db, _CURRENT_BY_ID, within(audience) | {"ids": list(ids)})
 
 
 def own(db: Connection, audience: Audience) -> list[Fact]:

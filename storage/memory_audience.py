@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, insert, select, text, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, select, text, update
 
 from storage import accounts as account_queries
 from storage import people, scopes
@@ -53,11 +53,15 @@ _OF_CONVERSATION = _CIRCLE.join(conversations, conversations.c.id == bindparam("
     accounts, (accounts.c.id == conversations.c.account_id) & _HERE
 )
 _ADD_SHELF = text(
-    "INSERT INTO memory_shelves (scope, agent, kind, last_number, size, cleared_through)"
-    " VALUES (:scope, :agent, :kind, 0, 0, 0) ON CONFLICT DO NOTHING"
+    "INSERT INTO memory_shelves (scope, agent, kind, last_number, size, cleared_through, revision)"
+    " VALUES (:scope, :agent, :kind, 0, 0, 0, 0)"
+    " ON CONFLICT (scope, agent, kind) DO UPDATE SET revision = memory_shelves.revision + 1"
 )
 WITHIN: ColumnElement[bool] = _S.scope.in_(bindparam("scopes", expanding=True)) & (_S.agent == bindparam("agent"))
 _SHELVES = select(*(_S[name] for name in Shelf._fields)).where(WITHIN, _S.kind == bindparam("kind"))
+_REVISION = select(func.sum(_S.revision + 1).filter(_S.kind == "facts"), func.sum(_S.cleared_through)).where(
+    _S.scope.in_(bindparam("scopes", expanding=True))
+)
 
 
 def within(audience: Audience, *, only_own: bool = False) -> dict[str, object]:
@@ -105,6 +109,12 @@ def switch(db: Connection, person_id: int, *, off: bool) -> None:
 
 def shelves_of(db: Connection, audience: Audience, kind: str, *, only_own: bool = False) -> list[Shelf]:
     return [Shelf(*row) for row in db.execute(_SHELVES, within(audience, only_own=only_own) | {"kind": kind})]
+
+
+def revision(db: Connection, audience: Audience) -> tuple[int, int]:
+    """Numbers that grow with each change to its facts, and each clearing of its past, under any agent."""
+    changes, clearings = db.execute(_REVISION, {"scopes": [*audience.own, audience.workspace]}).one()
+    return int(changes or 0), int(clearings or 0)
 
 
 def hold_shelves(db: Connection, audience: Audience, kind: str) -> list[Shelf]:

@@ -14,8 +14,9 @@ _TOOLS = ("remember", "search_memory")
 
 
 class Forgotten:
-    def __init__(self, tombstones: Sequence[Tombstone]) -> None:
+    def __init__(self, tombstones: Sequence[Tombstone], clearings: int = 0) -> None:
         self.count = len(tombstones)
+        self.clearings = clearings  # grows with each, as one can take passages away without forgetting a fact
         self.through = max((each.through for each in tombstones), default=0)  # later turns are left alone
         self._sources = {each.turn_id for each in tombstones}
         self._traces = [(len(trace), each.through) for each in tombstones for trace in each.traces]

@@ -1,18 +1,50 @@
 """The `memory` section of config.yaml."""
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+_URL = r"^https?://[^\s/@]+(/\S*)?$"
 
 
 class EmbeddingSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     model: str = Field(min_length=1)
-    base_url: str = Field(default="https://api.openai.com/v1", pattern=r"^https?://[^\s/@]+(/\S*)?$")
+    base_url: str = Field(default="https://api.openai.com/v1", pattern=_URL)
     api_key: SecretStr | None = None
     timeout: float = Field(default=1.5, gt=0)  # seconds that a turn may wait
     min_similarity: float = Field(default=0.2, ge=-1, lt=1)
     price: float | None = Field(default=None, ge=0)  # for a million tokens
     currency: str = Field(default="USD", pattern=r"^[A-Za-z]{3}$")
+
+
+class ServiceSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    kind: Literal["mem0", "mem0-server", "openviking"]
+    base_url: str | None = Field(default=None, pattern=_URL)
+    api_key: SecretStr = SecretStr("")
+    account: str | None = None  # these two are for OpenViking in its trusted mode
+    user: str | None = None
+    namespace: str = Field(default="hubbub", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    timeout: float = Field(default=1.5, gt=0)  # seconds that a turn may wait
+    min_score: float = Field(default=0.2, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not getattr(self, needed := "api_key" if self.kind == "mem0" else "base_url"):
+            raise ValueError(f"{self.kind} needs `{needed}`")
+        return self
+
+    @property
+    def url(self) -> str:
+        return (self.base_url or "https://api.mem0.ai").rstrip("/")
+
+    @property
+    def place(self) -> str:
+        """Where copies are. With another, they are all sent again."""
+        return " ".join(filter(None, (self.url, self.account, self.user, self.namespace)))
 
 
 class MemorySettings(BaseModel):
@@ -24,3 +56,4 @@ class MemorySettings(BaseModel):
     profile_tokens: int = Field(default=400, ge=0)
     recall_tokens: int = Field(default=600, ge=0)
     embeddings: EmbeddingSettings | None = None
+    service: ServiceSettings | None = None

@@ -16,6 +16,9 @@ class Store(Protocol):
     async def add(self, audience: Audience, drafts: Sequence[Draft], meter: Meter) -> list[int]:
         """All or none. Returns an id for each draft: the known fact's, if it repeats one."""
 
+    async def welcome(self, person_id: int) -> None:
+        """Take in what was imported for this person before they wrote."""
+
     async def forget(self, audience: Audience, ids: Collection[int] | None) -> int:
         """Those of the audience's own facts, or with None all. Returns how many there were."""
 

@@ -24,6 +24,7 @@ shelves = table(
     column("last_number", Integer, 0),  # numbers are never reused
     column("size", Integer, 0),
     column("cleared_through", Id, 0),  # the last turn before it was cleared
+    column("revision", Id, 0),  # raised by each change, so that a process can tell that another made one
     UniqueConstraint("scope", "agent", "kind"),
 )
 
@@ -93,4 +94,27 @@ switches = table(
     column("off", Boolean),
     column("changed_at", Double),
     UniqueConstraint("person_id"),
+)
+
+arrivals = table(
+    "memory_arrivals",  # imported facts, which wait until their person writes
+    column("channel", Text),  # its key in config.yaml
+    column("user_id", Prose),
+    column("agent", Text),
+    column("digest", Text),
+    Column("text", Prose),  # null once it is a fact; the row stays, so that importing again cannot undo a forgetting
+    column("core", Boolean),
+    Column("created_at", Double),
+    UniqueConstraint("user_id", "channel", "agent", "digest"),
+)
+
+copies = Table(
+    "memory_copies",  # facts in an outside service. No foreign keys, as a copy must be removed after its fact
+    metadata,
+    column("service", Text),
+    column("shelf_id", Id),
+    column("fact_id", Id),
+    column("remote", Text),  # the service's name for it; empty while it is not known to have arrived
+    column("held_until", Double),  # by whoever is sending or removing it
+    PrimaryKeyConstraint("service", "shelf_id", "fact_id"),
 )
