@@ -16,13 +16,13 @@ from agent.web.search import search
 MAX_QUERY = 400  # Tavily's and Brave's limit
 
 
-def _may_carry_data(context: Context, arguments: Arguments) -> bool:
+def may_carry_data(context: Context, arguments: Arguments) -> bool:
     """A page could have told the model to put what it knows into a URL."""
     scope = context.scope
     return scope.tainted and seen.digest(str(arguments.get("url"))) not in scope.thread_marks(seen.MARK)
 
 
-@tool(read_only=True, guard=_may_carry_data)
+@tool(read_only=True, guard=may_carry_data)
 async def web_fetch(context: Context, url: str) -> Result:
     """Read a web page, PDF or feed. Use URLs exactly as given or found."""
     download = await fetch(url, context.scope.settings.web)

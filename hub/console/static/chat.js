@@ -53,7 +53,7 @@ async function load() {
   if (!fresh.getElementById("about")) return location.reload(); // signed out
   document.title = fresh.title;
   Object.assign($("#about").dataset, fresh.getElementById("about").dataset);
-  keepingToTheEnd(() => ["about", "threads", "log"].forEach((id) => update($(`#${id}`), fresh.getElementById(id))));
+  keepingToTheEnd(() => ["about", "threads", "log", "live"].forEach((id) => update($(`#${id}`), fresh.getElementById(id))));
   follow();
 }
 
@@ -242,9 +242,12 @@ text.addEventListener("paste", (event) => event.clipboardData.types.includes("te
 $("#picker").addEventListener("change", ({ target }) => (attach(target.files), (target.value = "")));
 $("#room").addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 $("#room").addEventListener("drop", (event) => event.dataTransfer.files.length && (event.preventDefault(), attach(event.dataTransfer.files)));
+log.addEventListener("load", ({ target }) => { // a picture takes its room only now
+  if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80 + target.height) scroller.scrollTop = scroller.scrollHeight;
+}, true);
 setInterval(() => made() && !document.hidden && refresh(), IDLE_REFRESH_MS);
 
-document.querySelectorAll("#about > *, #threads > *, #log > *").forEach(remember);
+document.querySelectorAll("#about > *, #threads > *, #log > *, #live > *").forEach(remember);
 $("[data-do=dictate]").hidden = !Recognition;
 text.value ||= localStorage.getItem(draftKey()) ?? "";
 scroller.scrollTop = scroller.scrollHeight;
