@@ -76,6 +76,7 @@ class NamedAgent(_Block):
     tools: Patterns = None
     skills: Patterns = None
     own_memory: bool = False
+    outside: str = ""  # the outside agent that answers in the model's place
 
 
 class Rights(_Block):
@@ -141,8 +142,10 @@ class Sections(_Block):
     lark: LarkSettings = LarkSettings()
 
     @model_validator(mode="after")
-    def _models_exist(self) -> Self:
+    def _names_exist(self) -> Self:
         for name, agent in self.agents.items():
             if agent.model and agent.model not in [model.name for model in self.models]:
                 raise ValueError(f"agents.{name}.model: no model is named {agent.model!r}")
+            if agent.outside and agent.outside not in self.outside.agents:
+                raise ValueError(f"agents.{name}.outside: outside.agents has no {agent.outside!r}")
         return self
