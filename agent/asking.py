@@ -91,7 +91,7 @@ class Asker:
             try:
                 messages = self._messages(history.summary, window, pictures, [*unseen, *notes])
                 estimated = self._fixed_tokens + reserved + window.tokens + estimate(history.summary)
-                bill = Bill(self._turn.meter, estimated)
+                bill = Bill(self._turn.meter, estimated, self._turn)
                 keys = self.model.thinking_keys(self._think) | dict(self._sampling)
                 reply = await self.model.ask(messages, self._tools, bill, self._turn.show, keys)
                 break

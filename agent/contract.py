@@ -102,7 +102,8 @@ Ending = Literal[
     "over_budget",  # the detail is the limit's name
     "step_limit",
     "looping",
-    "set_aside",  # these two are the hub's own
+    "set_aside",  # these three are the hub's own
+    "denied",  # by an authorisation provider; the text says so
     "failed",
 ]
 

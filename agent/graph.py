@@ -9,6 +9,7 @@ from langgraph.types import Command
 
 from agent.contract import Outcome, Turn
 from agent.history import Histories, History
+from agent.hooks import TurnCall, through
 from agent.models import Models
 from agent.run import Run
 from agent.settings import Sections
@@ -46,6 +47,11 @@ class Agent:
 
     async def run(self, turn: Turn, models: Models, settings: Sections) -> Outcome:
         """A model's or a tool's failure is an outcome. Only cancellation and the turn's own errors are raised."""
+        if not (hooks := models.hooks.turn):
+            return await self._run(turn, settings, models)
+        return await through(hooks, TurnCall(turn, settings), lambda call: self._run(*call, models))
+
+    async def _run(self, turn: Turn, settings: Sections, models: Models) -> Outcome:
         for toolset in self.toolsets:
             if outcome := await toolset.stand_in(turn, settings):
                 return outcome

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
-from agent.settings import DEFAULT_AGENT, NamedAgent, Rights, Sections
+from agent.settings import DEFAULT_AGENT, NamedAgent, Patterns, Rights, Sections
 
 SAMPLING = {"temperature": float, "top_p": float, "max_tokens": int}
 THINKING = ("auto", "off", "low", "medium", "high")
@@ -21,7 +21,13 @@ MODES: dict[str, tuple[str, str, tuple[str, ...]]] = {
 }
 
 
-def permits(patterns: Sequence[str] | None, name: str) -> bool:
+class AllOf(tuple[Patterns, ...]):
+    """In place of one list of patterns: several, which must each permit a name."""
+
+
+def permits(patterns: Sequence[str] | AllOf | None, name: str) -> bool:
+    if isinstance(patterns, AllOf):
+        return all(permits(each, name) for each in patterns)
     return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 

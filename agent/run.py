@@ -177,7 +177,7 @@ class Run:
             await self._equip()
         self.turn.working([call["name"] for call in calls])
         room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
-        context = Context(self._folders, room, self._scope, delegate)
+        context = Context(self._folders, room, self._scope, delegate, self.models.hooks.tool)
         if not (self._delegate and any(map(self._tools.may_write, calls))):
             return await self._tools.run(calls, context, resumed=resumed), []
         before = await asyncio.to_thread(changes.snapshot, self._folders)

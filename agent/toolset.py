@@ -76,6 +76,10 @@ class Toolset:
     async def run(self) -> None:
         """Background work, from the start until it is cancelled."""
 
+    async def narrow(self, who: Requester, settings: Sections) -> Sections:
+        """The settings under which this person's command runs."""
+        return settings
+
     async def stand_in(self, turn: Turn, settings: Sections) -> Outcome | None:
         """Do the whole turn in place of the model, or return None."""
         return None
@@ -114,6 +118,13 @@ class Toolset:
     async def diagnose(cls, home: Path, settings: Sections, http: aiohttp.ClientSession) -> Iterable[Diagnosis]:
         """For `hubbub doctor`, which runs without the service."""
         return ()
+
+
+async def narrowed(toolsets: Sequence[Toolset], who: Requester, settings: Sections) -> Sections:
+    """The same settings, unless an authorisation provider takes something from this person's role."""
+    for toolset in toolsets:
+        settings = await toolset.narrow(who, settings)
+    return settings
 
 
 async def scrubbed(toolsets: Sequence[Toolset], who: Requester, rows: Iterable[Sequence[Any]]) -> Sequence[Stored]:

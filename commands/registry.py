@@ -103,6 +103,7 @@ class Context:
     inbox_id: int
     owner: bool  # at the server's own terminal
     aside: bool = False  # in a group, the reply is shown to this person alone
+    narrowed: Sections | None = None  # set by dispatch
 
     @property
     def private(self) -> bool:
@@ -111,7 +112,7 @@ class Context:
 
     @property
     def settings(self) -> Sections:
-        return self.hub.resources.settings()
+        return self.narrowed or self.hub.resources.settings()
 
     async def profile(self) -> Profile:
         chosen = await self.db.read(choices.in_force, self.conversation, self.person.id)
@@ -138,13 +139,13 @@ Handler = Callable[[Context, str], Awaitable[str | Reply | None]]
 class Command:
     name: str
     run: Handler
-    arguments: str
-    waits: Callable[[str], bool]
-    admin: bool
-    listed: bool
-    ignores_text: bool
-    sealed: bool  # its arguments are encrypted before they are stored
-    personal: bool  # in a group, its reply is for the sender alone where the platform can do that
+    arguments: str = ""
+    waits: Callable[[str], bool] = lambda _: False
+    admin: bool = False
+    listed: bool = True
+    ignores_text: bool = False
+    sealed: bool = False  # its arguments are encrypted before they are stored
+    personal: bool = False  # in a group, its reply is for the sender alone where the platform can do that
 
     def open_to(self, role: str, settings: Sections) -> bool:
         return (role == "admin" or not self.admin) and permits(settings.roles.of(role).commands, self.name)

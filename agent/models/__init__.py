@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import aiohttp
 from langchain_core.messages import HumanMessage
 
+from agent.hooks import Hooks
 from agent.models.errors import ModelError
-from agent.models.loading import load
+from agent.models.loading import load, silence_langchain
 from agent.models.model import Bill, Model
 from agent.settings import ModelSettings
 
@@ -16,8 +17,12 @@ CHECK_SECONDS = 60.0
 
 
 class Models:
-    def __init__(self, settings: Sequence[ModelSettings], http: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, settings: Sequence[ModelSettings], http: aiohttp.ClientSession, hooks: Hooks | None = None
+    ) -> None:
         """Raises ValueError for a wrong setting. Importing a provider's SDK can block for a second or two."""
+        silence_langchain()
+        self.hooks = hooks or Hooks()
         self.names = [entry.name for entry in settings]
         self._models: dict[str, Model] = {}
         for entry in settings:
@@ -26,7 +31,7 @@ class Models:
                     raise ValueError("name: another model has the same one")
                 if unknown := [name for name in entry.fallbacks if name not in self.names]:
                     raise ValueError(f"fallbacks: no model is named {unknown[0]!r}")
-                self._models[entry.name] = Model(entry, load(entry, http))
+                self._models[entry.name] = Model(entry, load(entry, http), self.hooks)
             except ValueError as error:
                 raise ValueError(f"model {entry.name!r}: {error}") from None
 

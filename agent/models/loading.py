@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +14,18 @@ from agent.models.compatible import CompatibleChat, Options
 from agent.settings import CHAT_OPENAI, ModelSettings
 
 _EXTRAS = {"langchain_openai": "hubbub[openai]", "langchain_anthropic": "hubbub[anthropic]"}
+_TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
+_RETIRED_SWITCHES = ("LANGCHAIN_TRACING", "LANGCHAIN_HANDLER")
+
+
+def silence_langchain() -> None:
+    """A variable left over from another program must not make LangChain send conversations to LangSmith."""
+    if any(name in os.environ for name in (*_TRACING_SWITCHES, *_RETIRED_SWITCHES)):
+        import langsmith
+
+        langsmith.configure(enabled=False)
+        for name in _RETIRED_SWITCHES:  # with tracing off, these make every request raise
+            os.environ.pop(name, None)
 
 
 def load(settings: ModelSettings, http: aiohttp.ClientSession) -> BaseChatModel:

@@ -16,7 +16,8 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
-from agent.contract import Usage
+from agent.contract import Turn, Usage
+from agent.hooks import Hooks, ModelCall, through
 from agent.models import thinking
 from agent.models.compatible import CompatibleChat
 from agent.models.errors import ModelError, from_exception
@@ -66,11 +67,12 @@ class Bill(NamedTuple):
 
     meter: "Meter"
     estimated_input: int
+    turn: Turn | None = None  # whose step it is
 
 
 class Model:
-    def __init__(self, settings: ModelSettings, chat: BaseChatModel) -> None:
-        self.settings = settings
+    def __init__(self, settings: ModelSettings, chat: BaseChatModel, hooks: Hooks | None = None) -> None:
+        self.settings, self._hooks = settings, hooks.model if hooks else ()
         self._chat, self._prices = chat, Prices(settings)
         self._bound: WeakKeyDictionary[Toolbox, Runnable[LanguageModelInput, AIMessage]] = WeakKeyDictionary()
         self._opens_thinking = settings.starts_thinking
@@ -171,10 +173,17 @@ class Model:
         if bill:
             await bill.meter.check()
         try:
-            return await self._read(chunks, messages, tools, show, keys)
-        except (ModelError, asyncio.CancelledError) as error:
+            if not self._hooks:
+                return await self._read(chunks, messages, tools, show, keys)
+
+            async def read(call: ModelCall) -> Reply:
+                chunks.clear()  # a hook may ask again
+                return await self._read(chunks, call.messages, tools, show, keys)
+
+            return await through(self._hooks, ModelCall(self.settings, messages, bill.turn if bill else None), read)
+        except (Exception, asyncio.CancelledError) as error:  # a hook may raise anything
             # Providers bill an answer that was begun, and a request that we walk away from.
-            if bill and (chunks or not isinstance(error, ModelError)):
+            if bill and (chunks or isinstance(error, asyncio.CancelledError)):
                 part = Reply("".join(chunk.text for chunk in chunks), [], {}, usage_in(chunks), cut_short=True)
                 with suppress(Unavailable):
                     await bill.meter.charge(await self.usage(part, bill.estimated_input))

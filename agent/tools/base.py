@@ -13,6 +13,7 @@ from agent.folders import Folders
 from agent.settings import Policy
 
 if TYPE_CHECKING:
+    from agent.hooks import Hook, ToolCall
     from agent.toolset import Scope
 
 
@@ -25,6 +26,7 @@ class Context(NamedTuple):
     output_tokens: int  # the longest result that suits the model's window
     scope: "Scope"
     delegate: Callable[[str], Awaitable["Result"]]  # runs a sub-agent
+    hooks: Sequence["Hook[ToolCall, Result]"] = ()
 
 
 class ShownImage(NamedTuple):

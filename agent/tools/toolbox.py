@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from agent import prompt
 from agent.folders import MOUNT
+from agent.hooks import ToolCall, through
 from agent.settings import Policy
 from agent.tokens import estimate, head
 from agent.tools.base import Approval, Context, Result, Tool, ToolError
@@ -99,8 +100,12 @@ class Toolbox:
                 return Result(prompt.AWAITING_APPROVAL, [Approval()])
             if tool.name not in context.scope.marks(APPROVED_TOOLS):
                 raise ToolError("This call needs a person's approval, which cannot be asked for here. Report that")
-        result = await tool.call(context, call["args"])
-        return Result(result) if isinstance(result, str) else result
+
+        async def run(passed: ToolCall) -> Result:
+            result = await tool.call(passed.context, passed.arguments)
+            return Result(result) if isinstance(result, str) else result
+
+        return await through(context.hooks, ToolCall(tool.name, call["args"], context), run)
 
 
 async def _fitted(result: Result, context: Context) -> Result:

@@ -4,14 +4,17 @@ import asyncio
 import shutil
 from collections.abc import Iterator
 
-from hub import logs
+from hub import logs, tracing
 from hub.cli.checks import Finding, channel_states, check_channel, check_model, is_held, show
 from hub.config.live import Config
 from hub.config.schema import Settings
 from hub.home import Home, StartError
 from hub.listening import bind
 from hub.network import open_session
+from hub.plugins.loading import load
+from hub.plugins.settings import PluginEntry
 from hub.toolsets import TOOLSETS
+from hub.tracing.settings import TracerSettings
 from storage import outbox, people
 from storage.database import StorageError, Unavailable, open_database
 from storage.migrate import is_current
@@ -44,6 +47,8 @@ async def _examine(home: Home, settings: Settings) -> list[Finding]:
         *await _database(home, settings),
         *await models,
         *await _toolsets(home, settings),
+        *map(_plugin, settings.plugins),
+        *[await _tracer(home, name, block) for name, block in settings.tracing if block],
         *(finding for each in await channels for finding in each),
     ]
 
@@ -72,6 +77,24 @@ async def _toolsets(home: Home, settings: Settings) -> list[Finding]:
         for kind, diagnoses in zip(TOOLSETS, found, strict=True)
         for each in diagnoses
     ]
+
+
+def _plugin(entry: PluginEntry) -> Finding:
+    try:
+        load(entry)
+    except StartError as error:
+        return Finding("plugins", False, str(error), "Correct its entry in config.yaml, or install what it needs.")
+    return Finding("plugins", True, f"{entry.use} can be imported, and takes its settings")
+
+
+async def _tracer(home: Home, name: str, block: TracerSettings) -> Finding:
+    subject, fix = f"tracing {name}", "Check its endpoint and keys in config.yaml."
+    try:
+        if await asyncio.to_thread(tracing.named(name).is_heard, home.root, block):
+            return Finding(subject, True, f"took a test span; message text is {'' if block.text else 'not '}sent")
+    except (StartError, OSError) as error:
+        return Finding(subject, False, logs.reason(error), fix)
+    return Finding(subject, False, "did not take a test span", fix)
 
 
 def _port(settings: Settings) -> list[Finding]:

@@ -6,7 +6,9 @@ from pathlib import Path
 import aiohttp
 import structlog
 
+from agent.hooks import Hooks
 from agent.models import Models
+from agent.models.loading import silence_langchain
 from agent.profile import agent_names
 from channels.settings import ChannelSettings
 from hub import logs
@@ -28,12 +30,13 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _needing_restart(settings: Settings) -> object:
-    return settings.server, settings.database, settings.queue, settings.logging
+    return settings.server, settings.database, settings.queue, settings.logging, settings.plugins, settings.tracing
 
 
 class Config:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.hooks = Hooks()  # filled as plug-ins and tracers are attached, and shared by every build of the models
         self.inherited = {name: value for name, value in os.environ.items() if value}
         self._stamps = (_stamp(home.config), _stamp(home.env))
         self._exported: dict[str, str] = {}
@@ -84,6 +87,7 @@ class Config:
             os.environ.pop(name, None)
         self._exported = {name: value for name, value in saved.items() if name not in self.inherited}
         os.environ.update(self._exported)
+        silence_langchain()
         self._had_keys = bool(document)
         return settings
 
@@ -100,7 +104,7 @@ class Config:
             if value and value not in known:
                 raise StartError(f"{self.home.config}: {key}: there is no {value!r}; use one of {', '.join(known)}")
         try:
-            return Models(settings.models, self._http)
+            return Models(settings.models, self._http, self.hooks)
         except ValueError as error:
             raise StartError(f"{self.home.config}: {logs.redact(str(error))}") from None
 

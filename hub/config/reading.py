@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -102,6 +103,8 @@ def expand(document: Any, env: Mapping[str, str], missing: Callable[[Where, str]
 def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any]) -> Settings:
     problems: list[tuple[Where, str]] = []
     given = expand({**implied_by(env), **document}, env, lambda *problem: problems.append(problem))
+    if given.get("plugins") and (folder := str(home.root / "plugins")) not in sys.path:
+        sys.path.append(folder)  # last, so that nothing in it hides an installed package
     if not problems:
         try:
             return Settings.model_validate(given)

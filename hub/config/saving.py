@@ -1,5 +1,6 @@
 """Changes config.yaml and .env, keeping comments and keeping secrets out of the YAML."""
 
+import errno
 import io
 import re
 from collections.abc import Mapping
@@ -15,20 +16,24 @@ _HEADING = re.compile(r"^(#.*\n(?:#.*\n|\n)*)(\w+:|\Z)?", re.MULTILINE)
 
 
 def save(home: Home, document: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
+    """Raises PermissionError rather than change `plugins`, which names code to run. A YAML alias could reach it."""
+    yaml = YAML()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(document, text := io.StringIO())
+    before = home.config.read_text(encoding="utf-8-sig") if home.config.exists() else ""
+    after = _with_headings(text.getvalue(), before)
+    if YAML().load(after).get("plugins") != read_document(home).get("plugins"):
+        raise PermissionError(errno.EPERM, "`plugins` can be changed only by editing config.yaml")
     home.make()
     if secrets:
         home.env.touch(mode=0o600)
         home.env.chmod(0o600)
     for name, value in secrets.items():
         set_key(home.env, name, value)
-    yaml = YAML()
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(document, text := io.StringIO())
-    before = home.config.read_text(encoding="utf-8-sig") if home.config.exists() else ""
     # Replaced whole, so that a running service never reads half of it.
     draft = home.config.with_suffix(".new")
     draft.touch(mode=0o600)
-    draft.write_text(_with_headings(text.getvalue(), before), encoding="utf-8")
+    draft.write_text(after, encoding="utf-8")
     draft.replace(home.config.resolve())
 
 

@@ -1,5 +1,6 @@
 """The keys of config.yaml. Each package owns its own section."""
 
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from pydantic import (
     Field,
     IPvAnyNetwork,
     SerializeAsAny,
+    ValidationInfo,
     field_validator,
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
@@ -22,13 +24,22 @@ from channels.contract import Channel
 from channels.settings import ChannelSettings, listed
 from hub.cluster.settings import ClusterSettings
 from hub.keeping.settings import RetentionSettings
+from hub.plugins.settings import PluginEntry
 from hub.schedules.settings import ScheduleSettings
 from hub.teams.settings import TeamSettings
+from hub.tracing.settings import TracingSettings
 from hub.watching.settings import AlertSettings, MetricsSettings
+
+_plugged: dict[str, type[Channel[Any]]] = {}  # the adapters that plug-ins bring
 
 
 def platforms() -> list[str]:
-    return sorted(entry_points(group="hubbub.channels").names)
+    return sorted({*entry_points(group="hubbub.channels").names, *_plugged})
+
+
+def plug_in(adapters: Mapping[str, type[Channel[Any]]]) -> None:
+    """A platform that is already known keeps its adapter."""
+    _plugged.update({**adapters, **_plugged})
 
 
 def adapter(platform: str) -> type[Channel[Any]]:
@@ -39,6 +50,8 @@ def adapter(platform: str) -> type[Channel[Any]]:
         except ImportError as error:
             raise ValueError(f"{error}; install Hubbub's `{platform}` extra: pip install '.[{platform}]'") from error
         return found
+    if str(platform) in _plugged:
+        return _plugged[platform]
     raise ValueError(f"{platform} is not a platform; use one of {', '.join(platforms())}, or set `platform`")
 
 
@@ -97,6 +110,7 @@ class Logging(Section):
 
 
 class Settings(Sections):
+    plugins: list[PluginEntry] = Field(default_factory=list)  # checked before the channels, as they may bring some
     channels: dict[str, SerializeAsAny[ChannelSettings]] = Field(default_factory=dict)
     language: Annotated[Literal["en", "zh"], BeforeValidator(_lower)] = "en"
     server: Server = Server()
@@ -107,12 +121,13 @@ class Settings(Sections):
     logging: Logging = Logging()
     cluster: ClusterSettings = ClusterSettings()
     metrics: MetricsSettings = MetricsSettings()
+    tracing: TracingSettings = TracingSettings()
     alerts: AlertSettings = AlertSettings()
     retention: RetentionSettings = RetentionSettings()
 
     @field_validator("channels", mode="before")
     @classmethod
-    def _by_platform(cls, blocks: object) -> object:
+    def _by_platform(cls, blocks: object, info: ValidationInfo) -> object:
         """Let each adapter's own model check its block."""
         if not isinstance(blocks, dict):
             return blocks
@@ -122,6 +137,10 @@ class Settings(Sections):
                 if not isinstance(block, dict):
                     raise ValueError("should be a block of settings, such as `bot_token: ...`")
                 block = {"platform": str(name).lower(), **block}
+                if info.data.get("plugins") and block["platform"] not in platforms():
+                    from hub.plugins.loading import channels_of
+
+                    plug_in(channels_of(info.data["plugins"]))
                 checked[name] = adapter(block["platform"]).settings_model.model_validate(block)
             except ValidationError as invalid:
                 errors += [((name, *error["loc"]), error["type"], error["msg"]) for error in invalid.errors()]

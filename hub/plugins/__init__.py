@@ -1,0 +1,1 @@
+"""Code that an operator adds through the `plugins` list of config.yaml."""

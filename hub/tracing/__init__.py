@@ -1,0 +1,24 @@
+"""Sends spans for turns, model requests and tool calls to the tracers that config.yaml names, and to nobody else."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from hub.home import StartError
+
+if TYPE_CHECKING:
+    from hub.tracing.tracer import Tracer
+
+_CLASSES = {
+    "opentelemetry": "otlp:OpenTelemetry",
+    "langsmith": "otlp:LangSmith",
+    "langfuse": "otlp:Langfuse",
+    "monocle": "monocle:Monocle",
+}
+
+
+def named(name: str) -> "type[Tracer[Any]]":
+    try:
+        found: type[Tracer[Any]] = resolve_name(f"hub.tracing.{_CLASSES[name]}")
+    except ImportError:
+        raise StartError(f"tracing.{name} needs Hubbub's `{name}` extra: pip install '.[{name}]'") from None
+    return found
