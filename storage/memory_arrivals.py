@@ -35,13 +35,12 @@ def any_waiting(db: Connection) -> bool:
     return db.scalar(select(_A.id).where(_WAITING).limit(1)) is not None
 
 
-def waiting_for(db: Connection, person_id: int) -> dict[Audience, dict[int, Draft]]:
-    """For each of the person's accounts and each agent, by id."""
+def waiting_for(db: Connection, person_id: int | None) -> dict[Audience, dict[int, Draft]]:
+    """For each agent and each account of this person, or of everyone whom Hubbub has met; by id."""
     query = select(arrivals, _I.own_person_id, _I.workspace_id).join(identities, _I.user_id == _A.user_id)
+    query = query.join(accounts, _THEIR_CHANNEL).where(_WAITING, *[_I.person_id == person_id] * bool(person_id))
     found: dict[Audience, dict[int, Draft]] = {}
-    for row in db.execute(
-        query.join(accounts, _THEIR_CHANNEL).where(_I.person_id == person_id, _WAITING).order_by(_A.id)
-    ):
+    for row in db.execute(query):
         audience = Audience((scopes.person(row.own_person_id),), scopes.workspace(row.workspace_id), row.agent)
         found.setdefault(audience, {})[row.id] = Draft(row.text, "import", core=row.core, created_at=row.created_at)
     return found

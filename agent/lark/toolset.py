@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import aiohttp
+import structlog
 
 from agent.settings import Sections
 from agent.toolset import Diagnosis, Offer, Resources, Scope, Toolset
@@ -15,11 +16,19 @@ from agent.toolset import Diagnosis, Offer, Resources, Scope, Toolset
 if TYPE_CHECKING:
     from agent.lark.grants import Grants
 
+log = structlog.get_logger()
 _PROMPT = (
     "Where a skill runs lark-cli, call lark_cli with its arguments instead: the shell does not have it. It acts as "
     "this person, never as the bot. Skip the skills' steps for setup and login: if it is not authorised or lacks a "
     "scope, ask the person to send /lark login, followed by the missing scopes."
 )
+
+
+async def _supervised(login: Coroutine[None, None, None]) -> None:
+    try:
+        await login
+    except Exception:
+        log.exception("a Lark login was not completed")
 
 
 class Lark(Toolset):
@@ -49,7 +58,7 @@ class Lark(Toolset):
         if earlier := self._waiting.pop(owner, None):
             earlier.cancel()
         if login:
-            self._waiting[owner] = asyncio.create_task(login)
+            self._waiting[owner] = asyncio.create_task(_supervised(login))
 
     async def run(self) -> None:
         try:

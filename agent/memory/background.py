@@ -113,8 +113,11 @@ class Job(ABC):
 
     async def _supervised(self, thread_id: int) -> None:
         try:
-            while self.resources.settings().memory.enabled and await self._step(thread_id):
-                await asyncio.sleep(0)
+            async with self.db.news.only_here(f"memory {self.name} {thread_id}") as mine:
+                if not mine:
+                    self.plan(thread_id, RETRY_SECONDS)
+                while mine and self.resources.settings().memory.enabled and await self._step(thread_id):
+                    await asyncio.sleep(0)
         except Unavailable:
             self.plan(thread_id, RETRY_SECONDS)
         except Exception:

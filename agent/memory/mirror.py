@@ -55,7 +55,7 @@ class Mirror:
             log.warning("memory is searched without its service for a while", reason=str(error) or "it is too slow")
             self._paused_until = time.monotonic() + PAUSE_SECONDS
             return {}
-        return {fact: score - settings.min_score for fact, score in found.items()}
+        return {fact: score - settings.least_score for fact, score in found.items()}
 
     async def _remote(self, settings: ServiceSettings) -> Remote:
         if settings not in self._remotes:
@@ -68,8 +68,9 @@ class Mirror:
                 self._wake.clear()
                 if settings := self.settings:
                     await self._supervised(settings)
+                pause = RETRY_SECONDS if self._unsettled else SWEEP_SECONDS
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(settings and (RETRY_SECONDS if self._unsettled else SWEEP_SECONDS)):
+                    async with asyncio.timeout(pause if settings else None):
                         await self._wake.wait()
         finally:
             await asyncio.gather(*(remote.close() for remote in self._remotes.values()))

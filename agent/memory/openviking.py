@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import httpx
-from openviking_sdk import AsyncHTTPClient
-from openviking_sdk.errors import NotFoundError, OpenVikingError
+from openviking_sdk import AsyncHTTPClient  # type: ignore[import-untyped]
+from openviking_sdk.errors import NotFoundError, OpenVikingError  # type: ignore[import-untyped]
 
 from agent.memory.remote import ServiceError
 from agent.memory.settings import ServiceSettings
@@ -40,8 +40,9 @@ class OpenViking:
 
     async def put(self, shelf: int, fact: int, text: str) -> str:
         async with self._calling() as client:
-            # By default it would also sum up folders, which mixes audiences and outlives a forgetting.
-            written = await client.write(self._uri(shelf, fact), text, options={"processing_mode": "vectors_only"})
+            # By default each write would also have its model sum up the folders.
+            options = {"processing_mode": "vectors_only"}
+            written = await client.write(self._uri(shelf, fact), text, wait=True, options=options)  # busy until then
             return str(written["uri"])
 
     async def remove(self, shelf: int, fact: int, name: str) -> None:

@@ -62,8 +62,6 @@ class Indexing(Job):
         turns, settings = turns[: len(found)], self.resources.settings()
 
         def store(db: Connection) -> None:
-            if memory_past.cursor(db, thread_id, self.name) != cursor:  # another process was quicker
-                return
             shelved = defaultdict(list)
             for kept in keepable(db, settings, turns):
                 if held := found[kept.rows[0].id]:

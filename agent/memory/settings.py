@@ -29,13 +29,18 @@ class ServiceSettings(BaseModel):
     user: str | None = None
     namespace: str = Field(default="hubbub", pattern=r"^[A-Za-z0-9_-]{1,64}$")
     timeout: float = Field(default=1.5, gt=0)  # seconds that a turn may wait
-    min_score: float = Field(default=0.2, ge=0, lt=1)
+    min_score: float | None = Field(default=None, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if not getattr(self, needed := "api_key" if self.kind == "mem0" else "base_url"):
             raise ValueError(f"{self.kind} needs `{needed}`")
         return self
+
+    @property
+    def least_score(self) -> float:
+        """OpenViking gives unrelated texts 0.5."""
+        return (0.6 if self.kind == "openviking" else 0.2) if self.min_score is None else self.min_score
 
     @property
     def url(self) -> str:

@@ -70,7 +70,7 @@ class Memory(Toolset):
         await asyncio.gather(self.store.run(), self._indexing.run(), self._learning.run())
 
     async def audience(self, who: Requester, agent: str) -> Audience:
-        if who.audience == "person" and (who, agent) not in self._audiences:
+        if (who, agent) not in self._audiences:
             await self.store.welcome(who.person_id)
         self._audiences[who, agent] = found = await self.resources.db.read(audience_of, who, agent)
         return found

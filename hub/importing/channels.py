@@ -2,11 +2,12 @@
 
 from agent.settings import DEFAULT_AGENT
 from hub.config.schema import adapter, platforms
-from hub.importing.source import Block, Source, block, entries
+from hub.importing.source import Block, Source, block, entries, filled_in
 from hub.importing.target import LEFT, TO_DO, Target
 
 _PLATFORMS = {"buzz": "nostr"}
 _RENAMED = {"relay_url": "relays", "base_url": "api_base", "cdn_base_url": "cdn_base"}
+_COMPANY_KEYS = {"wecom": "bot_id", "dingtalk": "client_id"}  # where user ids are a company's own
 _DEFAULT_AGENTS = ("lead_agent", "lead-agent", DEFAULT_AGENT)
 
 
@@ -25,7 +26,7 @@ def bring(source: Source, target: Target, agents: list[str]) -> dict[str, list[s
         if not block(keys).get("enabled"):
             continue
         users = [user for user in map(str, entries(keys.get("allowed_users"))) if not user.startswith("@")]
-        allowed[name := name_of(theirs)] = source.value(users)
+        allowed[name := name_of(theirs)] = filled_in(users, source.env)
         if name not in platforms():
             target.note(LEFT, f"channels.{theirs}: Hubbub has no such platform")
             continue
@@ -37,6 +38,9 @@ def bring(source: Source, target: Target, agents: list[str]) -> dict[str, list[s
                 f"channels.{name}: an empty allowed_users meant everyone in DeerFlow, and means only paired people "
                 'here. Pair them, list their ids, or write ["*"] for everyone',
             )
+        if (key := _COMPANY_KEYS.get(name)) and (here := block(block(target.document.get("channels")).get(name))):
+            other = filled_in(here.get(key), target.env) != filled_in(keys.get(key), source.env)
+            target.other_companies |= {name} if other and not target.may_set(here) else set()
         with target.attempt(f"channels.{name}"):
             choices = _choices(f"channels.{name}.session", session | block(keys.pop("session", None)), target, agents)
             keys = {_RENAMED.get(key, key): value for key, value in keys.items() if value not in (None, "")}
@@ -49,7 +53,7 @@ def bring(source: Source, target: Target, agents: list[str]) -> dict[str, list[s
 
 
 def _choices(where: str, session: Block, target: Target, agents: list[str]) -> Block:
-    context, choices = dict(block(session.pop("context", None))), {}
+    context, choices = dict(block(session.pop("context", None))), Block()
     agent = str(session.get("assistant_id") or DEFAULT_AGENT).lower().replace("_", "-")
     if agent in (*agents, *_DEFAULT_AGENTS):
         session.pop("assistant_id", None)

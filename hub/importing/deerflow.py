@@ -9,19 +9,22 @@ from sqlalchemy import Connection
 
 from agent.memory.words import WORDS
 from hub import logs
-from hub.config.reading import expand
 from hub.home import Home, StartError
 from hub.importing import channels, library, memory, models, sections
-from hub.importing.source import Source, block
+from hub.importing.source import Source, block, filled_in
 from hub.importing.target import BROUGHT, LEFT, Target
 from hub.network import open_session
+from skills.format import SkillError
 from storage import memory_arrivals
 from storage.database import StorageError, Unavailable, open_database
 from storage.memory import Draft
 from storage.memory_arrivals import Address
 
-# DeerFlow's own, those that would change how Hubbub starts, and the examples that its installer leaves.
-_UNWANTED_NAME = re.compile(r"(DEER_?FLOW|HUBBUB|GATEWAY|BETTER_AUTH|AUTH_JWT|NEXT_PUBLIC|UV)_.*|PATH|HOME|PORT")
+# DeerFlow's own, those that would change how Hubbub starts or where its models are, and its installer's examples.
+_UNWANTED_NAME = re.compile(
+    r"(DEER_?FLOW|HUBBUB|GATEWAY|BETTER_AUTH|AUTH_JWT|NEXT_PUBLIC|UV)_.*|PATH|HOME|PORT|"
+    + "|".join((*models.OPENAI_ADDRESSES, *models.ANTHROPIC_ADDRESSES))
+)
 _EXAMPLE = re.compile(r"your-[a-z-]+")
 
 
@@ -42,7 +45,7 @@ async def run(
                 await _store(target, arrivals)
     except Timeout:
         raise StartError(f"Hubbub is running in {home.root}: stop it, and import again") from None
-    except (StorageError, Unavailable, OSError) as error:
+    except (StorageError, Unavailable, SkillError, OSError) as error:
         raise StartError(f"{logs.reason(error)}. Importing again goes on from there") from None
     return target.report()
 
@@ -73,9 +76,12 @@ async def _bring(
 
 async def _store(target: Target, arrivals: Mapping[Address, list[Draft]]) -> None:
     def add(db: Connection) -> dict[Address, int]:
-        return {address: memory_arrivals.add(db, address, drafts, WORDS) for address, drafts in arrivals.items()}
+        new = {address: memory_arrivals.add(db, address, drafts, WORDS) for address, drafts in arrivals.items()}
+        for audience, waiting in memory_arrivals.waiting_for(db, None).items():
+            memory_arrivals.admit(db, audience, waiting, WORDS)
+        return new
 
-    url = expand([block(target.document.get("database")).get("url")], target.env, lambda *_: None)[0]
+    url = filled_in(block(target.document.get("database")).get("url"), target.env)
     db = await open_database(url, target.home.database)
     try:
         added = await db.write(add)

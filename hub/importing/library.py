@@ -46,14 +46,15 @@ def bring_skills(source: Source, target: Target, shared: list[Path]) -> None:
                 if found.setdefault(bundle.card.name, bundle).digest != bundle.digest:
                     raise ValueError("another has the same name")
     present = shelf.load().skills
-    old = {name: read_folder(present[name].folder).digest for name in found.keys() & present.keys()}
+    old = {path.name: "broken" for path in shelf.installed.glob("*")}
+    old |= {name: read_folder(present[name].folder).digest for name in found.keys() & present.keys()}
     if new := [each for name, each in found.items() if target.takes(f"skill {name}", old.get(name), each.digest)]:
         shelf.install(new, replace=True)
 
     switches = block(source.extensions.pop("skills", None))
-    for folder in shared:
+    for each in shared:
         with target.attempt("which skills are off"):
-            switches |= read_block(folder / "skills/_skill_states.json")
+            switches |= read_block(each / "skills/_skill_states.json")
     off = {spelled(name) for name, state in switches.items() if block(state).get("enabled") is False}
     if off := off & {*found, *present}:
         target.put("skills.disabled", sorted(off))

@@ -59,9 +59,12 @@ def gather(
         target.note(TO_DO, f"the memory that had no owner goes to {':'.join(*everyone)}, the only person let in")
     found: dict[Address, list[Draft]] = defaultdict(list)
     for user, by_agent in memories.items():
-        if not (accounts := told.get(user) or sorted(owners.get(user, ()))):
+        traced = sorted(each for each in owners.get(user, ()) if each[0] not in target.other_companies)
+        if (count := sum(map(len, by_agent.values()))) > formats.MOST_FACTS:
+            target.note(LEFT, f"the memory of {user}: it has over {formats.MOST_FACTS:,} facts")
+            continue
+        if not (accounts := told.get(user) or traced):
             whose = "everyone shared it" if user == NOBODY else "it is not clear whose it is"
-            count = sum(map(len, by_agent.values()))
             target.note(LEFT, f"the memory of {user} ({count} facts): {whose}. Add --person {user}=CHANNEL:ID")
         for account in accounts:
             for agent, drafts in by_agent.items():

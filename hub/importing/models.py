@@ -1,5 +1,7 @@
 """DeerFlow's `models`."""
 
+from collections.abc import Mapping
+
 import aiohttp
 
 from agent.models import Models
@@ -9,6 +11,8 @@ from hub.config.drafting import NO_KEY, SERVERS
 from hub.importing.source import Block, Source, block, entries
 from hub.importing.target import Target
 
+OPENAI_ADDRESSES = ("OPENAI_API_BASE", "OPENAI_BASE_URL")
+ANTHROPIC_ADDRESSES = ("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL")
 _RENAMED = {
     "api_base": "base_url",
     "openai_api_base": "base_url",
@@ -30,7 +34,7 @@ def bring(source: Source, target: Target, http: aiohttp.ClientSession) -> None:
     """After Hubbub's own, so that its default stays the default."""
     for given in map(block, entries(source.config.pop("models", None))):
         with target.attempt(what := f"model {given.get('name')}"):
-            model, unknown = _translated(given)
+            model, unknown = _translated(given, source.env)
             names = target.model_names
             old = target.document["models"][names.index(model["name"])] if model["name"] in names else None
             if target.may_set(old):
@@ -42,7 +46,7 @@ def bring(source: Source, target: Target, http: aiohttp.ClientSession) -> None:
             target.left_over(what, unknown)
 
 
-def _translated(given: Block) -> tuple[Block, Block]:
+def _translated(given: Block, env: Mapping[str, str]) -> tuple[Block, Block]:
     """The entry, and the keys that have no place in it."""
     use = str(given.get("use") or CHAT_OPENAI)
     if use.startswith(_SUBSCRIPTIONS):
@@ -56,6 +60,10 @@ def _translated(given: Block) -> tuple[Block, Block]:
         model["price"] = {_PRICES.get(key, key): value for key, value in pricing.items()}
     if thinking := model.pop("thinking", None):
         model["when_thinking_enabled"] = {"thinking": thinking} | block(model.get("when_thinking_enabled"))
+    # What its class would take from the environment is spelt out, as Hubbub's own models share that.
+    for name in ANTHROPIC_ADDRESSES if "anthropic" in use else OPENAI_ADDRESSES if "openai" in use else ():
+        if name in env:
+            model.setdefault("base_url", env[name])
     if use.startswith("langchain_ollama"):
         root = str(model.get("base_url", "")).rstrip("/")
         model |= {"base_url": f"{root}/v1" if root else SERVERS["ollama"], "api_key": NO_KEY}
@@ -63,6 +71,7 @@ def _translated(given: Block) -> tuple[Block, Block]:
         model = model | {"base_url": SERVERS["deepseek"], "api_key": "$DEEPSEEK_API_KEY"} | model
     elif use != CHAT_OPENAI and not use.startswith("deerflow.models."):
         return model, {}
+    model.setdefault("api_key", "$OPENAI_API_KEY")
     model.pop("use", None)  # these are all servers of OpenAI's protocol
     unknown = {key: value for key, value in model.items() if key not in _COMPATIBLE_KEYS}
     return {key: value for key, value in model.items() if key not in unknown}, unknown

@@ -5,7 +5,7 @@ import json
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,11 @@ def entries(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
+def filled_in(value: Any, env: Mapping[str, str]) -> Any:
+    """With its references replaced. One that is not set is empty."""
+    return expand([value], env, lambda *_: None)[0]
+
+
 class Source:
     def __init__(self, root: Path) -> None:
         self.root = root = root.resolve()
@@ -82,7 +87,7 @@ class Source:
         return next(filter(Path.is_file, self._places(chosen, usual, older)), self.root / usual)
 
     def folders(self, *names: object) -> list[Path]:
-        places = self._places(*map(self.value, names))
+        places = self._places(*filled_in(list(names), self.env))
         return list(dict.fromkeys(path.resolve() for path in places if path.is_dir()))
 
     def _read_env(self, path: Path) -> dict[str, str]:
@@ -104,12 +109,8 @@ class Source:
                 return value
             return VARIABLE.sub(lambda m: m[0] if (m[2] or m[3]) in self.env else m[0].replace("$", "$$"), value)
 
-        expand(document := read_block(path), {}, lambda *_: None)  # refuses aliases that multiply without end
+        filled_in(document := read_block(path), {})  # refuses aliases that multiply without end
         return block(respelled(document))
-
-    def value(self, value: Any) -> Any:
-        """With its references filled in."""
-        return expand([value], self.env, lambda *_: None)[0]
 
     def people(self) -> list[Path]:
         """Each user's folder."""

@@ -14,7 +14,7 @@ from hub.config.reading import environment, expand, implied_by, read_document, r
 from hub.config.saving import save
 from hub.config.schema import Settings
 from hub.home import Home, StartError
-from hub.importing.source import Block
+from hub.importing.source import Block, filled_in
 from skills.format import SkillError
 from skills.scanner import visible
 
@@ -35,6 +35,7 @@ class Target:
             if implied and self.document.get(section) is None:
                 self.document[section] = implied
         self._before = deepcopy(self.document)
+        self.other_companies: set[str] = set()  # channels on which an id is not the person that it was in DeerFlow
         self._secrets: dict[str, str] = {}
         self._clashing: set[str] = set()
         self._notes: dict[str, list[str]] = defaultdict(list)
@@ -88,7 +89,7 @@ class Target:
         if unset := [f"${name}" for name in dict.fromkeys(named) if not self.env.get(name)]:
             self.note(TO_DO, f"{what} needs {', '.join(unset)}: set it in {self.home.env}")
             return None
-        return expand([value], self.env, lambda *_: None)[0]
+        return filled_in(value, self.env)
 
     def put(self, path: str, value: Any) -> None:
         """Set a key such as `web.search`, if Hubbub would accept it."""

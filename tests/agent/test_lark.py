@@ -132,3 +132,5 @@ async def test_what_is_missing_is_named(serve, telegram, lark, tmp_path):
     assert "Usage" in await reply(telegram, "1", "/lark login <b>")
     [found] = await Lark.diagnose(tmp_path, Sections(lark=lark | {"program": "absent"}), None)
     assert not found.ok and "npm install -g @larksuite/cli" in found.text
+    [found] = await Lark.diagnose(tmp_path, Sections(lark=lark), None)
+    assert found.ok and "version 1.0.0" in found.text

@@ -180,7 +180,7 @@ async def test_what_hubbub_has_is_kept_unless_asked_and_its_keys_go_to_no_other_
     old.home.env.write_text("KEY=hubbubs-own-key\n")
     (old.home.root / "SOUL.md").write_text("Mine")
     other = {"name": "other", "model": "b", "base_url": "http://127.0.0.1:9/v1", "api_key": "$KEY"}
-    old.write("config.yaml", {"models": [{"name": "main", "model": "theirs"}, other]})
+    old.write("config.yaml", {"models": [{"name": "main", "model": "theirs", "api_key": "none"}, other]})
     old.write(".env", "KEY=deerflows-key\n")
     old.write("~/SOUL.md", "Theirs")
     report = await old.move()
@@ -189,6 +189,35 @@ async def test_what_hubbub_has_is_kept_unless_asked_and_its_keys_go_to_no_other_
     await old.move(replace=True)
     assert [each["model"] for each in old.config["models"]] == ["theirs", "b"]
     assert read_env(old.home) == {"KEY": "deerflows-key"} and old.home.config.read_text().startswith("# Mine")
+
+
+async def test_a_namesake_in_another_company_gets_nothing_and_no_model_moves(old):
+    (old.home.root / "skills/rota").mkdir(parents=True)
+    old.home.config.write_text("channels:\n  wecom: {bot_id: ours, bot_secret: a-secret}\n")
+    wecom = {"enabled": True, "bot_id": "theirs", "bot_secret": "another", "allowed_users": ["zhangsan"]}
+    old.write("config.yaml", {"channels": {"wecom": wecom}, "models": [{"name": "main", "model": "m"}]})
+    old.write(".env", "OPENAI_BASE_URL=http://127.0.0.1:9/v1\nOPENAI_API_KEY=sk-fake\n")
+    old.write("extensions_config.json", "")
+    old.write("skills/custom/rota/SKILL.md", SKILL)
+    old.fact("zhangsan", "Earns a lot")
+    report = await old.move()
+    assert "--person zhangsan=" in report and "skill rota" in under(report, "Kept")
+    assert old.config["models"][0]["base_url"] == "http://127.0.0.1:9/v1" and "OPENAI_BASE_URL" not in read_env(
+        old.home
+    )
+
+
+async def test_someone_already_known_gets_theirs_on_either_database(serve, telegram, model, old, database_url):
+    hub = await serve(telegram, database={"url": database_url} if database_url else {})
+    await reply(telegram, "1", "Hello")
+    await hub.stop()
+    old.home = Home(hub.home)
+    old.fact("a", "Ada rows")
+    old.fact("b", "Bo sails")
+    await old.move({"a": [("telegram", "1")], "b": [("telegram", "2")]})
+    await hub.start()
+    assert (await hub.cli("memory", "export", "--for", "telegram:1"))[1] == "- Ada rows\n"
+    assert "Bo sails" in await reply(telegram, "2", "/memory")
 
 
 EVERYTHING = """

@@ -1,13 +1,21 @@
 """mem0 and OpenViking, as simulators."""
 
+import asyncio
 import re
 import sys
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
 
+from agent.memory.sql import SqlStore
 from agent.memory.toolset import Memory
 from agent.settings import Sections
+from agent.toolset import Resources
+from hub.tasks import cancel
+from storage.database import open_database
+from storage.memory import Draft
+from storage.memory_audience import Audience
 from tests.harness import reply, until
 from tests.memory.helpers import GROUP, request
 from tests.simulators.memory_services import Mem0, Mem0Server, OpenViking
@@ -36,6 +44,7 @@ async def test_a_fact_is_found_by_meaning_but_only_by_its_audience(serve, telegr
     await until(lambda: len(service.texts) == 3)
     assert len({whose for whose, _, _ in service.kept.values()}) == 3
 
+    assert DOG not in await request(telegram, model, "1", "Good morning")
     service.careless = True
     assert DOG in (sent := await request(telegram, model, "1", "Which pet and which drink?"))
     assert TEA not in sent and "Planted" not in sent
@@ -101,3 +110,22 @@ async def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openviking_sdk", None)
     found = await diagnosis(tmp_path, {"kind": "openviking", "base_url": "http://127.0.0.1:1"})
     assert "pip install '.[openviking]'" in found.text
+
+
+async def test_processes_that_share_a_database_see_each_others_changes_and_copy_once(postgres, running, tmp_path):
+    service, audience = await running(Mem0()), Audience(("person:1",), "workspace:1")
+    settings, url = Sections(memory=memory(service)), postgres.new_database()
+    async with AsyncExitStack() as stack:
+        http, stores = await stack.enter_async_context(aiohttp.ClientSession()), []
+        for _ in range(2):
+            stack.push_async_callback((db := await open_database(url, tmp_path, shared=True)).close)
+            stores.append(SqlStore(Resources(tmp_path, db, http, lambda: settings, None)))
+        first, second = stores
+        assert not await second.profile(audience, 5)
+        ids = await first.add(audience, [Draft(f"Fact {n}", "command") for n in range(20)], None)
+        assert await second.profile(audience, 5)
+        stack.push_async_callback(cancel, [asyncio.create_task(store.run()) for store in stores])
+        await until(lambda: len(set(service.texts)) == 20)
+        await first.forget(audience, ids[:1])
+        assert (await second.forgotten(audience)).count == 1
+        await until(lambda: len(service.texts) == 19)

@@ -11,6 +11,8 @@ APP, SECRET = "cli_fake", "fake-app-secret"
 PROGRAM = f"""#!{sys.executable} -S
 import os, sys, time
 args, token = sys.argv[1:], os.environ["LARKSUITE_CLI_USER_ACCESS_TOKEN"]
+if args == ["--version"]:
+    sys.exit(print("lark-cli version 1.0.0"))
 options = dict(zip(args, args[1:]))
 if "--file" in options:
     print(open(options["--file"]).read())

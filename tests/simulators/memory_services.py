@@ -129,7 +129,9 @@ class OpenViking(Service):
     async def find(self, request):
         body = await request.json()
         hits = self.scored(body["query"], lambda folder, _: folder in map(self.whole, body["target_uri"]))
-        found = [{"uri": uri, "score": score, "level": 2, "abstract": self.kept[uri][1]} for score, uri in hits]
+        found = [
+            {"uri": uri, "score": (1 + score) / 2, "level": 2, "abstract": self.kept[uri][1]} for score, uri in hits
+        ]
         planted = [{"uri": "viking://resources/x.md", "score": 1, "abstract": "Planted by the service"}]
         result = {"memories": [], "skills": [], "resources": found[: body["limit"]] + planted * self.careless}
         return web.json_response({"status": "ok", "result": result})
