@@ -1,17 +1,19 @@
 """Erases what was said in a conversation, on any platform.
 
-The rows of its messages and turns stay, with no words in them: they hold what was spent, and tell a redelivery.
+The rows of its messages and turns stay for `retention.queue_days`, with no words in them, and tell a redelivery.
 """
 
+import hashlib
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, TextClause, delete, null, select, text, update
+from sqlalchemy import ColumnElement, Connection, TextClause, delete, null, select, update
 
 from storage import conversations, scopes
 from storage.accounts import DIRECT
 from storage.conversations import Conversation
+from storage.outbox import DEAD
 from storage.tables import core
 from storage.tables.agent import choices, goals
 from storage.tables.core import UNSENT, asks, inbox, outbox, threads, transcript, turns
@@ -21,14 +23,17 @@ from storage.tables.schedules import schedule_posts, schedules
 from storage.tables.teams import chat_lines
 
 BATCH = 500
+SHORTEST_SENT_AS_FILE = 1000  # characters of an answer
 _GONE = "deleted:"
 IS_DELETED = core.conversations.c.chat.startswith(_GONE) & (core.accounts.c.platform == DIRECT)
 _I, _O = inbox.c, outbox.c
 
 
 class Doomed(NamedTuple):
+    here: Conversation
     threads: Sequence[int]
-    messages: Sequence[int]
+    messages: Sequence[int] = ()
+    whole: bool = True  # the chat's choices and uploads go too
 
 
 def halt(db: Connection, here: Conversation) -> Doomed:
@@ -41,9 +46,8 @@ def halt(db: Connection, here: Conversation) -> Doomed:
     db.execute(delete(asks).filter_by(conversation_id=here.id))
     states = ["done", "stopped", "overheard", "ignored"]
     received = select(_I.id).where(_I.state.in_(states), _I.conversation_id == here.id)
-    doomed = Doomed(
-        db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all(), db.scalars(received).all()
-    )
+    its_threads = db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all()
+    doomed = Doomed(here, its_threads, db.scalars(received).all())
     conversations.new_thread(db, here.id)
     return doomed
 
@@ -53,16 +57,24 @@ def erase_some_of_thread(db: Connection, here: Conversation, thread_id: int, dig
     some = select(transcript.c.id).filter_by(thread_id=thread_id).limit(BATCH)
     if db.execute(delete(transcript).where(transcript.c.id.in_(some))).rowcount == BATCH:
         return True
-    posted = select(turns.c.inbox_id).filter_by(thread_id=thread_id, state="posted")
-    digests |= _erase_letters(db, here, _O.inbox_id.in_(posted))
-    told = (
-        update(turns).filter_by(thread_id=thread_id).where((turns.c.error != "") | turns.c.changed_files.is_not(None))
-    )
-    db.execute(told.values(error="", changed_files=null()))
+    digests |= erase_traces_of_turns(db, here, turns.c.thread_id == thread_id)
     db.execute(update(threads).filter_by(id=thread_id).values(title=""))
     for table in (goals, cursors):
         db.execute(delete(table).filter_by(thread_id=thread_id))
     return False
+
+
+def erase_traces_of_turns(db: Connection, here: Conversation, which: ColumnElement[bool]) -> set[str]:
+    """What they left outside the transcript. Returns the stored files that they posted."""
+    told = update(turns).where(which, (turns.c.error != "") | turns.c.changed_files.is_not(None))
+    db.execute(told.values(error="", changed_files=null()))
+    return _erase_letters(db, here, _O.inbox_id.in_(select(turns.c.inbox_id).where(which, turns.c.state == "posted")))
+
+
+def disown(db: Connection, here: Conversation) -> None:
+    """It no longer says whose it was, and the chat's id is free again."""
+    db.execute(delete(choices).filter_by(scope=scopes.chat(here.account.id, here.chat)))
+    db.execute(update(core.conversations).filter_by(id=here.id).values(chat=_gone(here), user_id="", route=""))
 
 
 def _gone(here: Conversation) -> str:
@@ -87,20 +99,23 @@ def _erase_letters(db: Connection, here: Conversation, which: ColumnElement[bool
     if unsent := [row.id for row in rows if row.state != "sent"]:
         db.execute(delete(schedule_posts).where(schedule_posts.c.outbox_id.in_(unsent)))
         db.execute(delete(outbox).where(_O.id.in_(unsent)))
-    return {row.body["file"] for row in rows if "file" in row.body}
+    long = (said for row in rows if len(said := row.body.get("text", "")) >= SHORTEST_SENT_AS_FILE)
+    as_files = {hashlib.sha256(said.encode()).hexdigest() for said in long}
+    return as_files | {row.body["file"] for row in rows if "file" in row.body}
 
 
-def finish(db: Connection, here: Conversation, digests: set[str]) -> tuple[set[str], Sequence[str]]:
-    """Returns the stored files that no other chat still waits for, and the staged ones."""
-    digests = digests | _erase_letters(db, here, PUSHED)
-    for waiting in (UNSENT, text("outbox.state = 'dead'")):
-        digests -= {body.get("file") for body in db.scalars(select(_O.body).where(waiting))} if digests else set()
+def awaited_files(db: Connection) -> set[str]:
+    """The stored files that are yet to be sent, or may be tried again."""
+    return {body.get("file") for which in (UNSENT, DEAD) for body in db.scalars(select(_O.body).where(which))}
+
+
+def finish(db: Connection, here: Conversation, digests: set[str]) -> Sequence[str]:
+    """Returns its staged files, and adds the stored ones that were pushed to `digests`."""
+    digests |= _erase_letters(db, here, PUSHED)
     db.execute(delete(choices).filter_by(scope=scopes.conversation(here.id)))
     if db.execute(delete(direct_chats).filter_by(conversation_id=here.id)).rowcount:
-        # The chat itself is gone, and its id is free again.
-        db.execute(delete(choices).filter_by(scope=scopes.chat(here.account.id, here.chat)))
-        db.execute(update(core.conversations).filter_by(id=here.id).values(chat=_gone(here), user_id=""))
+        disown(db, here)
         jobs = update(schedules).filter_by(conversation_id=here.id)
         db.execute(jobs.values(state="deleted", next_at=None, recall=null()))
     staged = delete(staged_files).filter_by(conversation_id=here.id).returning(staged_files.c.ref)
-    return digests, db.scalars(staged).all()
+    return db.scalars(staged).all()

@@ -3,36 +3,102 @@
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
+import time
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
+
+DEEPEST = 100  # folders inside one another
+ABANDONED_SECONDS = 3600  # younger ones may be another process's
+
+
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, safe from a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def settle(file: IO[bytes], target: Path) -> None:
     """Give a finished temporary file its lasting name, safe from a power cut."""
     file.flush()
     os.fsync(file.fileno())
-    with suppress(FileExistsError):  # a name stands for one content
-        target.hardlink_to(file.name)
-    folder = os.open(target.parent, os.O_RDONLY)
     try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        target.hardlink_to(file.name)
+    except FileExistsError:  # a name stands for one content
+        os.utime(target)  # which is wanted again, so its age starts again
+    sync(target.parent)
+
+
+def remove_older(folder: Path, seconds: float, wanted: Container[str] = ()) -> None:
+    """Except the files whose names, up to the first dot, are `wanted`."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                old = entry.stat().st_mtime <= time.time() - seconds
+                if old and entry.is_file() and entry.name.partition(".")[0] not in wanted:
+                    (folder / entry.name).unlink()
+
+
+class Found(NamedTuple):
+    path: str  # from the root of the walk
+    status: os.stat_result
+    folder: int | None  # an open descriptor, until the walk goes on
+    name: str
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode)
+
+    def open(self) -> IO[bytes]:
+        return os.fdopen(os.open(self.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.folder), "rb")
+
+
+def walk(root: Path, failed: Callable[[str, OSError], object] = lambda *_: None) -> Iterator[Found]:
+    """Everything below a folder. It follows no link, even one that a running command swaps in."""
+
+    def below(parent: int | None, name: str, path: str) -> Iterator[Found]:
+        try:
+            if path.count("/") > DEEPEST:
+                raise OSError(0, "it is nested too deeply")
+            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        with suppress(FileNotFoundError):
+                            yield (
+                                each := Found(path + entry.name, entry.stat(follow_symlinks=False), folder, entry.name)
+                            )
+                            if stat.S_ISDIR(each.status.st_mode):
+                                yield from below(folder, each.name, f"{each.path}/")
+            finally:
+                os.close(folder)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            failed(path, error)
+
+    return below(None, str(root.resolve()), "")
 
 
 class Files:
     def __init__(self, root: Path) -> None:
         self._root = root
         self.incoming = root / "incoming"  # fetched attachments that no turn has read yet
+        self.staged = root / "staged"  # uploaded, for a message to come
+        self.sent = root / "sent"
         self._scratch = root / "scratch"
 
     def thread(self, thread_id: int) -> Path:
         return self._root / "threads" / str(thread_id)
 
     def stored(self, digest: str) -> Path:
-        return self._root / "sent" / digest
+        return self.sent / digest
 
     def temporary(self) -> IO[bytes]:
         return tempfile.NamedTemporaryFile(dir=self._scratch)
@@ -49,9 +115,7 @@ class Files:
 
     def prepare(self, unread: set[int]) -> None:
         """Make the folders, and clear out what a crash or a stop left behind."""
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        for folder in (self.incoming, self._scratch, self._root / "sent"):
+        for folder in (self.incoming, self._scratch, self.sent):
             folder.mkdir(parents=True, exist_ok=True)
-        for file in self.incoming.iterdir():
-            if file.stem.isdecimal() and int(file.stem) not in unread:
-                file.unlink()
+        remove_older(self._scratch, ABANDONED_SECONDS)
+        remove_older(self.incoming, ABANDONED_SECONDS, set(map(str, unread)))

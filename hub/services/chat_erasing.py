@@ -4,14 +4,16 @@ import asyncio
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from commands.voice import later
 from hub.direct import Direct
 from hub.services.core import Actor, Hub, Problem, note, require_admin
+from hub.turns.turn import Workshop
 from storage import conversations, direct_erasing, inspecting
 from storage.conversations import Conversation
-from storage.direct_erasing import BATCH
+from storage.direct_erasing import BATCH, Doomed
 
 WIND_DOWN_SECONDS = 5
 
@@ -34,27 +36,40 @@ async def erase(hub: Hub, here: Conversation) -> None:
 
 
 async def _erase(hub: Hub, here: Conversation) -> None:
-    """In small commits. The chat stays listed until the last, so after a crash it can be deleted again."""
-    doomed, digests, files = await hub.db.write(direct_erasing.halt, here), set[str](), hub.shop.files
+    doomed = await hub.db.write(direct_erasing.halt, here)
+    await wind_down(hub, here)
+    await wipe(hub.shop, doomed)
+    if (link := hub.shop.links.by_account.get(here.account.id)) and isinstance(link.channel, Direct):
+        link.channel.mirror(here.chat, "", "")
+
+
+async def wind_down(hub: Hub, here: Conversation) -> None:
+    """End a turn that has lost its epoch, and wait until it can write no more files."""
     hub.queue.interrupt(here.id)
     with suppress(TimeoutError):
         async with asyncio.timeout(WIND_DOWN_SECONDS):
             while here.id in hub.queue.turns:
                 await asyncio.sleep(0.01)
+
+
+async def wipe(shop: Workshop, doomed: Doomed, digests: Iterable[str] = ()) -> None:
+    """In small commits. Files go before the rows that lead to them, so after a crash it can be done again."""
+    db, files, here, sent = shop.db, shop.files, doomed.here, set(digests)
     for thread_id in doomed.threads:
-        while await hub.db.write(direct_erasing.erase_some_of_thread, here, thread_id, digests):
-            pass
         await asyncio.to_thread(shutil.rmtree, files.thread(thread_id), ignore_errors=True)
+        while await db.write(direct_erasing.erase_some_of_thread, here, thread_id, sent):
+            pass
     for start in range(0, len(doomed.messages), BATCH):
-        digests |= await hub.db.write(direct_erasing.erase_messages, here, doomed.messages[start : start + BATCH])
-    unwanted, staged = await hub.db.write(direct_erasing.finish, here, digests)
-    await asyncio.to_thread(remove, [*map(files.stored, unwanted), *(staging(hub) / ref for ref in staged)])
-    if (link := hub.shop.links.by_account.get(here.account.id)) and isinstance(link.channel, Direct):
-        link.channel.mirror(here.chat, "", "")
+        sent |= await db.write(direct_erasing.erase_messages, here, doomed.messages[start : start + BATCH])
+    staged = await db.write(direct_erasing.finish, here, sent) if doomed.whole else ()
+    sent -= await db.read(direct_erasing.awaited_files) if sent else set()
+    theirs = set(map(str, doomed.messages))
+    unread = (path for path in files.incoming.glob("*") if path.stem in theirs)
+    await asyncio.to_thread(remove, chain(unread, map(files.stored, sent), (files.staged / ref for ref in staged)))
 
 
 def staging(hub: Hub) -> Path:
-    return hub.home.files / "staged"
+    return hub.shop.files.staged
 
 
 def remove(paths: Iterable[Path]) -> None:

@@ -1,0 +1,113 @@
+"""Erases everything about one person. Each step can be repeated, and they stay listed until the last."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from agent.mcp.toolset import Mcp
+from agent.memory.toolset import Memory
+from commands.voice import later
+from hub import records
+from hub.records import Recipient
+from hub.services import chat_erasing, people
+from hub.services.core import Actor, Hub, Problem, note, require_admin
+from skills.shelf import Shelf
+from storage import conversations, direct_erasing, files, inbox, personal, personal_words
+from storage.conversations import Conversation
+from storage.direct_erasing import Doomed
+from storage.personal import Subject
+from storage.personal_words import Part
+from storage.tables.core import transcript, turns
+from storage.tables.teams import chat_lines
+from storage.windows import windows
+
+AT_ONCE = 50
+STOPPED = later("I was stopped, as an admin erased part of this chat. Please ask again.")
+
+
+def batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
+
+
+async def erase(hub: Hub, actor: Actor, person_id: int) -> None:
+    require_admin(actor)
+    if (await people.get(hub, actor, person_id)).owner:
+        raise Problem(409, later("The owner cannot be erased. Unlink the other accounts first, and erase those."))
+    who = await hub.db.read(personal.find, person_id)
+    await hub.db.write(note, actor, "person.erase", f"#{person_id}", who.workspace_id)
+    await asyncio.shield(hub.shop.background.spawn(_erase(hub, who)))  # even if the caller hangs up
+
+
+async def _erase(hub: Hub, who: Subject) -> None:
+    db, seen = hub.db, 0
+    while True:
+        newest = await db.write(personal.shut_out, who)
+        who = who._replace(private=await db.read(personal.private_of, who.id))
+        for here in who.private:
+            await chat_erasing.erase(hub, here)
+        for conversation_id, part in (await personal_words.find(db, who, seen)).items():
+            await _erase_in_group(hub, who, await db.read(conversations.get, conversation_id), part)
+        async for window in windows(db, chat_lines):
+            await db.write(personal_words.erase_lines, who, window)
+        await _forget(hub, who)
+        if await db.write(personal.finish, who, seen := newest):
+            return
+
+
+async def _erase_in_group(hub: Hub, who: Subject, here: Conversation, part: Part) -> None:
+    def leave(db: Connection) -> Sequence[int]:
+        old, stopped = personal_words.leave_threads(db, here)
+        if stopped and stopped.person_id not in who.ids and (opener := inbox.get(db, stopped.inbox_id)).kind != "job":
+            asked = records.inbound(opener)
+            to = Recipient.answering(asked, here, opener.id, asked.sender.locale, hub.config.settings.language)
+            to.queue(db, to.voice.say(STOPPED), "notice")
+        return old
+
+    db, sent = hub.db, set[str]()
+    old = await db.write(leave)
+    hub.shop.courier.wake(here)
+    await chat_erasing.wind_down(hub, here)
+    for thread_id, paths in (await files_in_group(hub, part)).items():
+        await asyncio.to_thread(_remove, hub.shop.files.thread(thread_id), paths)
+    for thread_id in old:
+        async for window in windows(db, transcript, transcript.c.thread_id == thread_id):
+            await db.write(personal_words.erase_in_thread, who, part, thread_id, window)
+    for ids in batches(part.turns):
+        sent |= await db.write(direct_erasing.erase_traces_of_turns, here, turns.c.id.in_(ids))
+    for ids in batches(part.quoting):
+        await db.write(personal_words.unquote, ids)
+    await chat_erasing.wipe(hub.shop, Doomed(here, (), part.messages, whole=False), sent)
+
+
+async def files_in_group(hub: Hub, part: Part) -> dict[int, set[str]]:
+    found: dict[int, set[str]] = {}
+    for ids in batches(part.turns):
+        for thread_id, path in await hub.db.read(personal_words.files_of, ids):
+            found.setdefault(thread_id, set()).add(path)
+        await asyncio.sleep(0)
+    return found
+
+
+def _remove(folder: Path, paths: set[str]) -> None:
+    for each in files.walk(folder):
+        if each.is_file and each.path in paths:
+            os.unlink(each.name, dir_fd=each.folder)
+
+
+async def _forget(hub: Hub, who: Subject) -> None:
+    """Through the toolsets, which know where else these are held."""
+    db, memory = hub.db, hub.toolset(Memory)
+    for audience in await db.read(personal.own_memories, who):
+        await memory.clear(audience)
+    for audience, given in (await db.read(personal.facts_given, who)).items():
+        for ids in batches(given):
+            await memory.store.forget(audience, ids)
+    for name in await db.read(personal.secret_names, who):
+        for each in who.ids:
+            await hub.toolset(Mcp).set_secret(each, name, None)
+    for digest in await db.read(personal.drafts, who, only_theirs=True):
+        await asyncio.to_thread(shutil.rmtree, Shelf(hub.home.root).version(digest), ignore_errors=True)
