@@ -11,7 +11,7 @@ from commands.voice import Refusal
 
 # Importing a module declares its commands, which /help lists in this order.
 _EVERYDAY = ("general", "goal", "memory", "schedules", "choosing", "limits", "skills", "asking")
-for module in (*_EVERYDAY, "connect", "login", "mcp", "admin", "teams"):
+for module in (*_EVERYDAY, "connect", "login", "mcp", "lark", "admin", "teams"):
     import_module(f"commands.{module}")
 
 
