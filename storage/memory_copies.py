@@ -34,7 +34,7 @@ def unsettled(db: Connection, service: str, shelf_id: int) -> dict[int, float | 
     """Some facts to remove and to send, each with the time until which it is held. Those that are free come first."""
     here = (_C.service == service) & (_C.shelf_id == shelf_id)
     current = (_F.shelf_id == shelf_id) & (_F.state == "current")
-    stale = (_C.remote == "") | ~exists().where(current, _F.id == _C.fact_id)
+    stale = (_C.remote == "") | ~exists().where(_F.state == "current", _F.id == _C.fact_id)
     begun = select(_C.fact_id, _C.held_until).where(here, stale).order_by(_C.held_until)
     new = select(_F.id, null()).where(current, ~exists().where(here, _C.fact_id == _F.id))
     return {row[0]: row[1] for query in (begun, new) for row in db.execute(query.limit(BATCH))}

@@ -31,8 +31,8 @@ def _limits(source: Source, target: Target) -> None:
         provider = block(guardrails.get("provider"))
         if str(provider.get("use")).endswith(":AllowlistProvider"):
             rules = block(source.config.pop("guardrails")["provider"].get("config"))
-            only = {"*": "deny"} | dict.fromkeys(entries(rules.get("allowed_tools")), "allow")
-            denied = dict.fromkeys(entries(rules.get("denied_tools")), "deny")
+            only = {"*": "deny"} | {str(name): "allow" for name in entries(rules.get("allowed_tools"))}
+            denied = {str(name): "deny" for name in entries(rules.get("denied_tools"))}
             target.put("agent.tools", denied if rules.get("allowed_tools") is None else only | denied)
     for key in ("guardrails", "authorization"):
         if block(source.config.pop(key, None)).get("enabled"):
