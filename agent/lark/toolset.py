@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Coroutine, Iterable
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +34,6 @@ class Lark(Toolset):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         self._waiting: dict[str, asyncio.Task[None]] = {}
-        import_module("commands.lark")  # until commands/dispatch.py lists it
 
     @cached_property
     def grants(self) -> "Grants":
