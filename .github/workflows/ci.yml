@@ -13,4 +13,16 @@ jobs:
           python-version: "3.11"
       - name: Let bubblewrap make user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v2  # for the Kubernetes API server
+        with:
+          init-shell: none
+      - run: sudo env "PATH=$PATH" .ci/run  # the tests start Podman as root
+  macos-sandbox:
+    runs-on: macos-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test ARGS=tests/agent/test_sandbox_macos.py

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -11,8 +10,8 @@ from pathlib import Path
 import orjson
 
 from agent.folders import MOUNT, Folders
-from agent.sandbox import mounts, process, skills
-from agent.sandbox.contract import Finished, Unavailable
+from agent.sandbox import guest, mounts, process, skills
+from agent.sandbox.contract import Finished, Sandbox, Unavailable
 from agent.sandbox.settings import SandboxSettings
 
 CHECK_SECONDS = 20
@@ -24,12 +23,9 @@ _ACCOUNTS = {"/etc/passwd": f"agent:x:1000:1000::{mounts.HOME}:/bin/bash\n", "/e
 _PROTECT_DEVICES = ("unshare", "-Urm", "sh", "-c", 'mount -no remount,bind,ro /dev && exec "$0" "$@"')
 _INSTALL = "Install bubblewrap 0.8 or later, as in `apt install bubblewrap`, and restart Hubbub. It needs Linux."
 _ALLOW = "bubblewrap must be 0.8 or later, and be allowed to make user namespaces: see docs/sandbox.md."
-_USED = re.compile(rb"^(Threads|RssAnon|RssShmem):\s+(\d+)", re.MULTILINE)
 
 
-class Bubblewrap:
-    isolated = True
-
+class Bubblewrap(Sandbox):
     def __init__(self, home: Path) -> None:
         self._home = home
 
@@ -103,14 +99,4 @@ class _Watch:
             running = [path for path in proc.iterdir() if path.name.isdecimal()]
         except (orjson.JSONDecodeError, OSError):  # not begun yet, or over
             return ""
-        most, tasks, kilobytes = self._settings.processes, len(running), 0
-        for path in running if tasks <= most else ():
-            with suppress(OSError):
-                used = {key: int(value) for key, value in _USED.findall((path / "status").read_bytes())}
-                tasks += used.pop(b"Threads", 1) - 1
-                kilobytes += sum(used.values())
-        if tasks > most:
-            return f"it had more than {most} processes and threads"
-        if kilobytes >> 10 > self._settings.memory_mb:
-            return f"it used more than {self._settings.memory_mb} MB of memory"
-        return ""
+        return guest.excess(running, self._settings.processes, self._settings.memory_mb)

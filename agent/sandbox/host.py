@@ -7,13 +7,11 @@ from pathlib import Path
 
 from agent.folders import Folders
 from agent.sandbox import process
-from agent.sandbox.contract import Finished, Unavailable
+from agent.sandbox.contract import Finished, Sandbox, Unavailable
 from agent.sandbox.settings import SandboxSettings
 
 
-class Host:
-    isolated = False
-
+class Host(Sandbox):
     async def check(self) -> None:
         if not await asyncio.to_thread(shutil.which, "bash", path=process.SYSTEM_PATH):
             raise Unavailable("bash is not installed", "Install bash.")
@@ -22,11 +20,14 @@ class Host:
         skills = await asyncio.to_thread(_prepare, folders)
         try:
             env = process.environment(str(folders.root / "home")) | {"SKILLS": skills.name}
-            return await process.supervise(
-                process.shell(command, settings), env, folders.root / "workspace", folders.root, settings
-            )
+            shell = [*await asyncio.to_thread(self._confine, folders, env, settings), *process.shell(command, settings)]
+            return await process.supervise(shell, env, folders.root / "workspace", folders.root, settings)
         finally:
             await asyncio.to_thread(skills.cleanup)
+
+    def _confine(self, folders: Folders, env: dict[str, str], settings: SandboxSettings) -> list[str]:
+        """A program to start the shell with. It may add to `env`."""
+        return []
 
 
 def _prepare(folders: Folders) -> tempfile.TemporaryDirectory[str]:

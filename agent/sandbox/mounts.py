@@ -18,15 +18,12 @@ _SOURCE = Path(__file__).parents[2]
 def system(home: Path) -> list[str]:
     """Programs, fonts and Hubbub's Python, read-only, with anything private that lies among them covered up."""
     links = [path for path in map(Path, _SYSTEM) if path.is_symlink()]
-    wanted = {*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC), *_python_folders()}
+    wanted = {*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC), *python_folders()}
     shown = {path for path in wanted if path.exists()}.difference(links)
-    private = [home, Path(os.path.expanduser("~"))]  # noqa: PTH111  Path.home() raises for a user without one
-    if (_SOURCE / "pyproject.toml").exists():  # a checkout, and not site-packages
-        private.append(_SOURCE)
     covered = {
         folder / secret.relative_to(real)
         for folder, real in ((path, path.resolve()) for path in shown)
-        for secret in map(Path.resolve, private)
+        for secret in private(home)
         if real in secret.parents and secret.is_dir()
     }
     arguments = [part for link in links for part in ("--symlink", str(link.readlink()), str(link))]
@@ -44,7 +41,14 @@ def system(home: Path) -> list[str]:
     return arguments + [part for path in covered for part in ("--remount-ro", str(path))]
 
 
-def _python_folders() -> set[Path]:
+def private(home: Path) -> list[Path]:
+    folders = [home, Path(os.path.expanduser("~"))]  # noqa: PTH111  Path.home() raises for a user without one
+    if (_SOURCE / "pyproject.toml").exists():  # a checkout, and not site-packages
+        folders.append(_SOURCE)
+    return [folder.resolve() for folder in folders]
+
+
+def python_folders() -> set[Path]:
     """Never a whole prefix, which may also be a project's folder or a home."""
     prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
     return {prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")}

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +12,9 @@ from pathlib import Path
 
 from agent.folders import AREAS
 from agent.sandbox.contract import Finished
+from agent.sandbox.guest import WATCH_SECONDS, disk_low
 from agent.sandbox.settings import SandboxSettings
 
-WATCH_SECONDS = 0.05
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _CHUNK = 1 << 16
 # Standard input is a pipe that only Hubbub holds, so it ends when Hubbub does.
@@ -85,13 +84,7 @@ async def supervise(
             loop.remove_reader(reading)
             end(too_long)
 
-    disk = next(folder for folder in (files, *files.parents) if folder.exists())  # a new home is not there yet
-
-    def disk_low() -> str:
-        low = shutil.disk_usage(disk).free < settings.keep_free_mb << 20
-        return f"less than {settings.keep_free_mb} MB of the disk is free" if low else ""
-
-    if reason := disk_low():
+    if reason := disk_low(files, settings.keep_free_mb):
         return Finished(b"", 1, reason)
     with ExitStack() as stack:
         reading, writing = pipe(stack)
@@ -117,7 +110,9 @@ async def supervise(
         stack.callback(loop.call_later(settings.timeout, end, f"it ran for more than {settings.timeout:g} s").cancel)
         try:
             while not (await asyncio.wait([ended], timeout=WATCH_SECONDS))[0]:
-                if reason := await asyncio.to_thread(lambda: disk_low() or (excess() if excess else "")):
+                if reason := await asyncio.to_thread(
+                    lambda: disk_low(files, settings.keep_free_mb) or (excess() if excess else "")
+                ):
                     end(reason)
         finally:
             with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has exited

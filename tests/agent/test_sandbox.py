@@ -17,6 +17,7 @@ from agent.sandbox.bubblewrap import Bubblewrap
 from agent.sandbox.settings import SandboxSettings
 from tests.harness import reply, until
 from tests.programs import program
+from tests.sandboxes import Sleeper
 from tests.simulators.model import Answer
 
 CHART = """python - <<'END'
@@ -53,17 +54,6 @@ def bash(telegram, model):
         return model.calls[-1].results[-1]
 
     return ask
-
-
-class Sleeper:
-    """A command that sleeps under a name of its own, by which the test finds it."""
-
-    def __init__(self):
-        self._name = uuid.uuid4().hex
-        self.command = f"bash -c 'exec -a {self._name} sleep 60'"
-
-    def count(self):
-        return sum((each.info["cmdline"] or [""])[0] == self._name for each in psutil.process_iter(["cmdline"]))
 
 
 async def test_a_csv_comes_back_as_a_chart(serve, telegram, model, bash):
@@ -154,30 +144,8 @@ async def test_the_model_reads_how_a_command_ended(serve, telegram, bash):
     assert ("the whole output is in" in flood, flood.endswith("[stopped: it printed more than 1 MB]")) == (True, True)
 
 
-async def test_a_background_process_ends_with_its_command(run):
-    sleeper = Sleeper()
-    assert await run(f"setsid {sleeper.command} & echo started") == ("started\n", 0, "")
-    await until(lambda: not sleeper.count(), 30)
-
-
-HOLD = "python -c 'import time; held = b\"x\" * (40 << 20); time.sleep(60)'"
-
-
-@pytest.mark.parametrize(
-    ("command", "limit", "ending"),
-    [
-        ("sleep 60", {"timeout": 0.2}, "it ran for more than 0.2 s"),
-        ("for n in {1..20}; do sleep 60 & done; wait", {"processes": 16}, "it had more than 16 processes and threads"),
-        (f"{HOLD} & {HOLD}", {"memory_mb": 64}, "it used more than 64 MB of memory"),
-        ("true", {"keep_free_mb": 1 << 40}, "of the disk is free"),
-        ("python -c 'bytearray(100 << 20)'", {"memory_mb": 64}, "MemoryError"),
-        ("head -c 2M /dev/zero > big; ls -s --block-size=K big", {"file_mb": 1}, "File size limit exceeded"),
-        ("head -c 20M /dev/zero > /tmp/big", {"memory_mb": 64}, "No space left"),
-    ],
-)
-async def test_limits(run, command, limit, ending):
-    done = await run(command, **limit)
-    assert ending in done.output + done.stopped
+async def test_tmp_holds_a_quarter_of_the_memory(run):
+    assert "No space left" in (await run("head -c 20M /dev/zero > /tmp/big", memory_mb=64)).output
 
 
 async def test_only_the_threads_own_folders_can_be_written(run):
@@ -189,12 +157,6 @@ async def test_only_the_threads_own_folders_can_be_written(run):
     assert (await run("pwd; ls /proc/self/fd")).output.split() == ["/mnt/user-data/workspace", *"0123"]
     if os.geteuid() == 0:
         assert " ro," in (await run("grep /dev/null /proc/self/mounts")).output
-
-
-async def test_the_network_is_off_unless_allowed(run, model):
-    fetch = f"python -c \"import urllib.request as r; print(r.urlopen('{model.url}/models').status)\""
-    assert "Connection refused" in (await run(fetch)).output
-    assert (await run(fetch, network=True)).output == "200\n"
 
 
 @pytest.mark.parametrize("count", [2, 200])
