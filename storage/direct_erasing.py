@@ -22,7 +22,7 @@ from storage.tables.memory import cursors
 from storage.tables.schedules import schedule_posts, schedules
 from storage.tables.teams import chat_lines
 
-BATCH = 500
+BATCH = 200
 SHORTEST_SENT_AS_FILE = 1000  # characters of an answer
 _GONE = "deleted:"
 IS_DELETED = core.conversations.c.chat.startswith(_GONE) & (core.accounts.c.platform == DIRECT)

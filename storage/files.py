@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-DEEPEST = 100  # folders inside one another
+LONGEST_PATH = 500  # bytes, of a folder in a walk: its files must still have paths that any system takes
 ABANDONED_SECONDS = 3600  # younger ones may be another process's
 
 
@@ -64,18 +64,16 @@ def walk(root: Path, failed: Callable[[str, OSError], object] = lambda *_: None)
 
     def below(parent: int | None, name: str, path: str) -> Iterator[Found]:
         try:
-            if path.count("/") > DEEPEST:
+            if len(os.fsencode(path)) > LONGEST_PATH:
                 raise OSError(0, "it is nested too deeply")
             folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             try:
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        with suppress(FileNotFoundError):
-                            yield (
-                                each := Found(path + entry.name, entry.stat(follow_symlinks=False), folder, entry.name)
-                            )
-                            if stat.S_ISDIR(each.status.st_mode):
-                                yield from below(folder, each.name, f"{each.path}/")
+                # A set, since a file that is being replaced can be listed twice.
+                for each in sorted({entry.name for entry in os.scandir(folder)}):
+                    with suppress(FileNotFoundError):
+                        yield Found(path + each, status := os.lstat(each, dir_fd=folder), folder, each)
+                        if stat.S_ISDIR(status.st_mode):
+                            yield from below(folder, each, f"{path}{each}/")
             finally:
                 os.close(folder)
         except FileNotFoundError:
@@ -84,6 +82,15 @@ def walk(root: Path, failed: Callable[[str, OSError], object] = lambda *_: None)
             failed(path, error)
 
     return below(None, str(root.resolve()), "")
+
+
+def remove_folder(root: Path) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    for left in walk(root):  # commands make read-only folders, as for a cache of packages
+        if stat.S_ISDIR(left.status.st_mode):
+            with suppress(OSError):
+                os.chmod(left.name, 0o700, dir_fd=left.folder)
+    shutil.rmtree(root, ignore_errors=True)
 
 
 class Files:

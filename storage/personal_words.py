@@ -41,12 +41,12 @@ def _start(text: str) -> str:
 async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
     """By conversation. Adds the names that they went by to `who.names`."""
     parts: dict[int, Part] = defaultdict(Part)
-    users = set(who.users)
+    users, bots = set(who.users), {bot for bot, _ in who.users}
 
     def note_messages(connection: Connection, window: Condition) -> None:
         query = select(*_I["id", "account_id", "conversation_id", "message_id", "person_id", "body"]).order_by(_I.id)
-        query = query.join(core.conversations).where(window, _IN_GROUP, _I.account_id.in_({bot for bot, _ in users}))
-        for row in connection.execute(query):
+        rows = connection.execute(query.join(core.conversations).where(window, _IN_GROUP))
+        for row in (row for row in rows if row.account_id in bots):  # not in SQL, which would pick the wrong index
             sender, quote = row.body.get("sender", {}), row.body.get("quote")
             # They may have been overheard before Hubbub knew them.
             if row.person_id in who.ids or (row.account_id, sender.get("id")) in users:
@@ -65,7 +65,7 @@ async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
         for here, turn_id in connection.execute(query.where(window, _IN_GROUP, who.named_by(turns.c.person_id))):
             parts[here].turns.append(turn_id)
 
-    async for window in windows(db, inbox, _I.id > after):
+    async for window in windows(db, inbox, after=after):
         await db.read(note_messages, window)
     async for window in windows(db, turns):
         await db.read(note_turns, window)

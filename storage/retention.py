@@ -42,7 +42,8 @@ def _shown(table: Table, at: ColumnElement[Any]) -> Condition:
 def sweeps(before: float, audit_before: float) -> list[Delete | Update]:
     """In an order in which each frees rows for the next."""
     runs, posts = schedule_runs.c, schedule_posts.c
-    of_ended_job = (runs.due_at < before) & exists().where(schedules.c.id == runs.schedule_id, ~_LIVE_JOB)
+    over = (runs.state != "open") | exists().where(turns.c.id == runs.turn_id, turns.c.finished_at < before)
+    of_ended_job = over & (runs.due_at < before) & exists().where(schedules.c.id == runs.schedule_id, ~_LIVE_JOB)
     in_block = passages.c.number.between(postings.c.block * BLOCK, postings.c.block * BLOCK + BLOCK - 1)
     in_deleted_chat = select(1).join_from(core.conversations, core.accounts).where(IS_DELETED)
     oldest_day = f"{datetime.fromtimestamp(time.time() - SPENDING_KEPT_SECONDS, UTC):%Y-%m-%d}"

@@ -12,7 +12,9 @@ ROWS = 250
 Condition = ColumnElement[bool]
 
 
-async def windows(db: Database, table: Table, within: Condition | None = None) -> AsyncIterator[Condition]:
+async def windows(
+    db: Database, table: Table, within: Condition | None = None, after: int = 0
+) -> AsyncIterator[Condition]:
     """Conditions that each hold for the next few rows. `within` should be one that an index serves."""
     key, whole = table.primary_key.columns, true() if within is None else within
 
@@ -21,7 +23,7 @@ async def windows(db: Database, table: Table, within: Condition | None = None) -
             connection.execute(select(*key).where(rest).order_by(*key).offset(ROWS - 1).limit(1)).first() or ()
         )
 
-    rest = whole
+    rest = whole & (table.c.id > after) if after else whole
     while last := await db.read(last_of, rest):
         began = time.perf_counter()
         yield rest & (tuple_(*key) <= last)

@@ -31,7 +31,7 @@ class _Sized:
     def __init__(self, file: IO[bytes], advance: Callable[[int], object]) -> None:
         self._file, self._advance = file, advance
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = 0, /) -> bytes:
         self._advance(size)
         return self._file.read(size).ljust(size, b"\0")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -110,4 +109,4 @@ async def _forget(hub: Hub, who: Subject) -> None:
         for each in who.ids:
             await hub.toolset(Mcp).set_secret(each, name, None)
     for digest in await db.read(personal.drafts, who, only_theirs=True):
-        await asyncio.to_thread(shutil.rmtree, Shelf(hub.home.root).version(digest), ignore_errors=True)
+        await asyncio.to_thread(files.remove_folder, Shelf(hub.home.root).version(digest))

@@ -1,7 +1,6 @@
 """Deletes a conversation's history and files."""
 
 import asyncio
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +13,7 @@ from hub.turns.turn import Workshop
 from storage import conversations, direct_erasing, inspecting
 from storage.conversations import Conversation
 from storage.direct_erasing import BATCH, Doomed
+from storage.files import remove_folder
 
 WIND_DOWN_SECONDS = 5
 
@@ -56,7 +56,7 @@ async def wipe(shop: Workshop, doomed: Doomed, digests: Iterable[str] = ()) -> N
     """In small commits. Files go before the rows that lead to them, so after a crash it can be done again."""
     db, files, here, sent = shop.db, shop.files, doomed.here, set(digests)
     for thread_id in doomed.threads:
-        await asyncio.to_thread(shutil.rmtree, files.thread(thread_id), ignore_errors=True)
+        await asyncio.to_thread(remove_folder, files.thread(thread_id))
         while await db.write(direct_erasing.erase_some_of_thread, here, thread_id, sent):
             pass
     for start in range(0, len(doomed.messages), BATCH):

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import io
 import itertools
 import json
@@ -69,7 +70,8 @@ async def test_a_backup_under_load_restores_whole(serve, telegram, model, tmp_pa
     await hub.idle()
     await hub.stop()
     assert code == 0 and "100%" in err, err
-    assert stat.S_IMODE((file := Path(out.strip())).stat().st_mode) == 0o600
+    file = Path(out.strip())
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     url = database_url and request.getfixturevalue("postgres").new_database()
     new = await serve(telegram, start=False, database={"url": url})
@@ -131,7 +133,9 @@ async def test_a_damaged_or_newer_backup_is_refused_and_changes_nothing(saved, t
             await restore(hub.home, file, replace=True)
         assert contents(hub.home) == before
 
-    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(20, len(whole), len(whole) // 12)]
+    raw = gzip.decompress(whole)
+    changed = [raw[:at] + bytes([raw[at] ^ 1]) + raw[at + 1 :] for at in range(20, len(raw), len(raw) // 12)]
+    flipped = [gzip.compress(each, 1)[:-8] + whole[-8:] for each in changed]  # under the first one's checksum
     for content in (b"", b"not a backup", whole[:-1], whole[: len(whole) // 2], *flipped):
         (bad := tmp_path / "bad").write_bytes(content)
         await refused(bad, "damaged")
@@ -183,7 +187,7 @@ async def test_links_pipes_and_odd_names_in_a_thread_are_not_followed_or_fatal(s
     os.mkfifo(thread / "pipe")
     (script := thread / os.fsdecode(b"run \xff\n" + b"x" * 200)).write_text("#!/bin/sh")
     script.chmod(0o4755)
-    thread.joinpath(*"d" * 120).mkdir(parents=True)
+    thread.joinpath(*"d" * 300).mkdir(parents=True)
 
     [left_out] = backups.back_up(Home(hub.home), file := tmp_path / "odd.tar.gz")
     assert "nested too deeply" in left_out

@@ -93,8 +93,9 @@ async def test_a_person_is_exported_and_then_erased_everywhere(serve, telegram, 
         with zipfile.ZipFile(file) as archive:
             everything = "".join(archive.read(name).decode() for name in archive.namelist())
             assert len(json.loads(archive.read("person.json"))["identities"]) == 2
-        hers_too = ["private", "uploaded", "ride a", "feed the", "drawn", "Brush the", "shared", "mascot is a", "overheard", "staged"]
-        assert [each for each in hers_too if f"{each} zebra" not in everything] == []
+        for each in ("private", "uploaded", "ride a", "drawn", "shared", "mascot is a", "overheard", "staged"):
+            assert f"{each} zebra" in everything
+        assert "feed the zebra" in everything and "Brush the zebra" in everything
         assert all(f"zebra {each}" in everything for each in ("on Slack", "for the group", "on the web", "title"))
         assert not [each for each in ("llama", "alpaca", "s3cret", "gAAAA", '"digest"') if each in everything]
 

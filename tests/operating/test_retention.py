@@ -64,6 +64,8 @@ async def test_finished_rows_and_files_go_and_conversations_stay(serve, telegram
     await hub.idle()
     await reply(telegram, "1", "/schedule every day at 8:30 write it")
     await reply(telegram, "1", "/schedule every day at 9:30 keep it")
+    await reply(telegram, "1", "/schedule run 1")
+    await until(lambda: hub.rows("SELECT 1 FROM schedule_posts WHERE state = 'settled'"))
     await reply(telegram, "1", "/schedule delete 1")
     command = await telegram.say("1", "1", "/status")
     await telegram.say("50", "1", "chatter", group=True, mention=False)
@@ -85,7 +87,8 @@ async def test_finished_rows_and_files_go_and_conversations_stay(serve, telegram
         assert {path.parent.name for path in hub.home.glob("files/*/*")} == {"threads", "sent"}
 
         await pass_days(hub, 400)
-        assert counts(hub, "inbox", "outbox", "turns", "schedules", "audit", "transcript") == [4, 2, 3, 1, 0, said]
+        assert counts(hub, "inbox", "outbox", "turns", "schedules", "audit", "transcript") == [5, 2, 5, 1, 0, said]
+        assert counts(hub, "schedule_runs", "schedule_posts") == [0, 0]
         assert {path.parent.name for path in hub.home.glob("files/*/*")} == {"threads"}
         assert [message["text"] for message in (await client.get(f"{kept}/messages")).json()["items"]] == shown
         [first, *_] = hub.rows("SELECT trace FROM inbox ORDER BY id")
