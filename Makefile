@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 PYTHON ?= python3
 RUN := $(UV) run --frozen --all-extras
 
-.PHONY: run setup demo test lint
+.PHONY: run setup demo test test-postgres chaos lint
 
 run: | $(UV)
 	@$(UV) sync --frozen --all-extras --no-dev --inexact
@@ -17,6 +17,13 @@ demo: | $(UV)
 
 test: | $(UV)
 	$(RUN) pytest -n 4 -q $(ARGS)
+
+# The same behaviour, with each service a cluster of one.
+test-postgres: | $(UV)
+	DATABASE=postgres $(RUN) pytest -n 4 -q -m behaviour $(ARGS)
+
+chaos: | $(UV)
+	$(RUN) python -m tests.chaos $(ARGS)
 
 lint: | $(UV)
 	$(RUN) ruff check .

@@ -54,6 +54,11 @@ class Kept(Generic[T]):
         self._slots: dict[Key, _Slot[T]] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # with those that are still closing
 
+    @property
+    def threads(self) -> list[int]:
+        """For things whose key begins with a thread."""
+        return [key[0] for key in self._slots if isinstance(key[0], int)]
+
     def get(self, key: Key) -> T | None:
         if (slot := self._slots.get(key)) and slot.opened.done():
             if not slot.opened.exception() and self._alive(slot.opened.result()):

@@ -1,6 +1,6 @@
 """How a feature gives the agent tools and context."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -109,6 +109,10 @@ class Toolset:
 
     def thread_ended(self, thread_id: int) -> None:
         """Someone began a new thread in its place."""
+
+    def open_threads(self) -> Collection[int]:
+        """Those for which it has something open in this process, where a cluster then keeps their turns."""
+        return ()
 
     def understands(self, command: str) -> bool:
         """Whether `/command` is for the agent. It then comes in the user row as `command`."""

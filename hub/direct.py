@@ -11,14 +11,17 @@ from pathlib import Path
 
 import aiohttp
 from cachetools import LRUCache
+from sqlalchemy import Connection
 
 from channels.contract import Capabilities, Channel, Identity, Inbox
 from channels.errors import Rejected
 from channels.markdown import Document
-from channels.messages import Address, Attachment, Part, Upload
+from channels.messages import Address, Attachment, Inbound, Part, Upload
 from channels.settings import ChannelSettings
-from hub.admission import Admission
+from hub.admission import Admission, Admitted
+from storage import locks
 from storage.accounts import DIRECT
+from storage.news import News
 
 MOST_UPLOAD_BYTES = 100 << 20
 
@@ -40,7 +43,7 @@ class Direct(Channel[ChannelSettings]):
     capabilities = Capabilities(max_text=1 << 30, max_upload=1 << 40, max_download=MOST_UPLOAD_BYTES, buttons=True)
     inbox: Inbox
 
-    def __init__(self, workspace: str, staging: Path, http: aiohttp.ClientSession) -> None:
+    def __init__(self, workspace: str, staging: Path, http: aiohttp.ClientSession, news: News) -> None:
         super().__init__(
             ChannelSettings(platform=DIRECT, workspace=workspace, allowed_users=("*",), rate_limit=False), http
         )
@@ -48,6 +51,7 @@ class Direct(Channel[ChannelSettings]):
         self.listening = asyncio.Event()
         self._watchers: dict[str, set[Watcher]] = {}
         self._so_far: LRUCache[str, tuple[str, str]] = LRUCache(256)  # for whoever starts watching in mid-answer
+        self._stored = news.everywhere(f"stored {workspace}", self._stored_here)
 
     async def identify(self) -> Identity:
         return Identity(self.settings.workspace, "Hubbub")
@@ -76,7 +80,12 @@ class Direct(Channel[ChannelSettings]):
             watcher.text, watcher.status = text, status
             watcher.changed.set()
 
-    def stored(self, chat: str) -> None:
+    def stored(self, chat: str, *, ended: bool = False) -> None:
+        self._stored(chat, ended)
+
+    def _stored_here(self, chat: str, ended: bool) -> None:
+        if ended:
+            self._so_far.pop(chat, None)
         for watcher in self._watchers.get(chat, ()):
             watcher.stored.set()
             watcher.changed.set()
@@ -85,9 +94,7 @@ class Direct(Channel[ChannelSettings]):
         return 0
 
     async def send(self, to: Address, part: Part) -> str:
-        if part.ending == "notice":  # a stopped turn does not clear its text
-            self._so_far.pop(to.chat, None)
-        self.stored(to.chat)
+        self.stored(to.chat, ended=part.ending == "notice")  # a stopped turn does not clear its text
         return ""
 
     async def send_file(self, to: Address, upload: Upload) -> str:
@@ -106,6 +113,10 @@ class Direct(Channel[ChannelSettings]):
 
 class DirectAdmission(Admission):
     """Its senders have signed in already."""
+
+    def _admit(self, db: Connection, access: ChannelSettings, message: Inbound) -> Admitted:
+        locks.hold(db, message.chat)  # another process may be storing the same message, or the one before it
+        return super()._admit(db, access, message)
 
     def _access(self) -> ChannelSettings:
         settings: ChannelSettings = self._link.channel.settings

@@ -1,8 +1,10 @@
 """The folder that holds everything of one installation."""
 
+import fcntl
 import os
 import socket
-from contextlib import chdir
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 
@@ -28,6 +30,13 @@ class Home:
             self.files.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise StartError(f"{self.root} cannot be Hubbub's home: {error.strerror}") from error
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """Hold the lock along with the other processes of a cluster. Raises BlockingIOError if one has it alone."""
+        with self.lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            yield
 
     # A socket's path may not pass about 100 bytes, so both ends name it from inside the folder.
 

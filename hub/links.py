@@ -17,6 +17,7 @@ from channels.messages import Inbound, Sender
 from hub import logs
 from hub.delivery.guard import guarded
 from hub.delivery.pacing import Pacing
+from hub.seats import Seats
 from hub.tasks import back_off
 from storage import accounts
 from storage.accounts import Account
@@ -40,6 +41,8 @@ class Link:
         channel.guarded = partial(guarded, channel.http, channel.settings.proxy)
         self.state: Literal["starting", "up", "down", "failed"] = "starting"
         self.reason = ""
+        self.held = False  # this process delivers for it
+        self.standing_by = False  # until its holder is gone, whose state it shows meanwhile
         self.settled = asyncio.Event()  # identified, or known to have failed
         self.pacing = Pacing(channel.capabilities, enabled=channel.settings.rate_limit)
         self._senders: TTLCache[str, Sender] = TTLCache(10_000, 6 * 3600)
@@ -50,7 +53,7 @@ class Link:
         self.state, self.reason = "up", ""
 
     async def run(self, db: Database, attach: Callable[["Link"], Awaitable[Inbox]]) -> None:
-        """`attach` is called once, when the account is known."""
+        """`attach` is called when the account is known, and returns when this process is the one to listen."""
         inbox, failures = None, 0
         while True:
             began, asked = time.monotonic(), 0.0
@@ -58,7 +61,6 @@ class Link:
                 if not inbox:
                     await self._identify(db)
                     inbox = await attach(self)
-                    self.settled.set()
                 await self.channel.listen(inbox)
                 problem = ""
             except BadCredentials as error:
@@ -118,6 +120,11 @@ class Links:
         self.all: list[Link] = []
         self.by_account: dict[int, Link] = {}
         self.local_only = False  # a client is running the service, for its own conversations alone
+        self.shared = False  # with other processes
+        self.seats = Seats()
+
+    def holding(self, account_id: int) -> Link | None:
+        return link if (link := self.by_account.get(account_id)) and link.held else None
 
     @property
     def chats(self) -> list[Link]:

@@ -3,13 +3,15 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from hub.config.schema import Server
 from hub.home import StartError
+
+RETRY_SECONDS = 1.0
 
 
 class _Embedded(uvicorn.Server):
@@ -26,6 +28,19 @@ def bind(settings: Server) -> socket.socket:
         raise StartError(f"cannot listen on {settings.host}:{settings.port} (server.port): {error}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
     return listener
+
+
+async def serve_when_free(app: ASGIApp, settings: Server) -> None:
+    """For a process whose port another of the cluster has on this machine."""
+    while True:
+        await asyncio.sleep(RETRY_SECONDS)
+        with suppress(StartError), bind(settings) as listener:
+            await serve(app, listener)
+
+
+async def serve(app: ASGIApp, listener: socket.socket) -> None:
+    async with serving(app, [listener]):
+        await asyncio.Event().wait()
 
 
 @asynccontextmanager

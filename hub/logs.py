@@ -70,7 +70,9 @@ def configure(level: str, style: str = "auto") -> None:
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     render: Any = structlog.processors.JSONRenderer(ensure_ascii=False)
     if readable:
-        render = structlog.dev.ConsoleRenderer(sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
+        render = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        )
     handler = logging.StreamHandler()
     finish: list[Any] = [_Redacting.remove_processors_meta, structlog.processors.format_exc_info, render]
     handler.setFormatter(_Redacting(processors=finish, foreign_pre_chain=_SHARED))

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 import structlog
 from filelock import FileLock, Timeout
@@ -10,27 +12,20 @@ from starlette.types import ASGIApp
 
 from agent.graph import Agent
 from agent.toolset import Resources
-from channels.contract import Inbox, MenuItem
-from channels.errors import BadCredentials, ChannelError
-from channels.messages import Inbound
-from channels.teams import Directory, Hosted
-from commands.registry import COMMANDS
-from commands.voice import LANGUAGES, Voice
 from hub import listening, logs, web
-from hub.admission import Admission, Admitted
 from hub.config.live import Config
 from hub.delivery.courier import Courier
-from hub.direct import Direct, DirectAdmission
+from hub.delivery.previews import Previews
 from hub.home import Home, StartError
 from hub.hub_toolset import HubToolset
 from hub.keeping import retention
-from hub.links import NETWORK_FAILURES, Link, Links
+from hub.links import Link, Links
 from hub.network import open_session
 from hub.roster import Roster
+from hub.switchboard import Switchboard
 from hub.tasks import Background, back_off
-from hub.teams.host import TeamHost
 from hub.teams.workspaces import Workspaces
-from hub.terminal import OWNER, Terminal
+from hub.terminal import Terminal
 from hub.toolsets import toolsets_for
 from hub.turns.intake import Intake
 from hub.turns.queue import Queue
@@ -41,24 +36,34 @@ from storage.database import StorageError, Unavailable, open_database
 from storage.files import Files
 from storage.secrets import Vault
 
+if TYPE_CHECKING:
+    from hub.cluster.joining import Cluster
+
 log = structlog.get_logger()
 ADMIN_CODE_SECONDS = 24 * 3600
-FIRST_TEAM_SECONDS = 5
-MENU_DELAY_SECONDS = 0.5  # the backlog goes first
+RECOVERY_SECONDS = 1.0
 
 
 class Service:
-    def __init__(self, home: Home, *, terminal_only: bool = False) -> None:
+    def __init__(
+        self, home: Home, *, terminal_only: bool = False, only: str | None = None, port: int | None = None
+    ) -> None:
         """With `terminal_only` it connects to no platform, and runs only the terminal's conversations."""
-        self._home, self._terminal_only = home, terminal_only
+        self._home, self._terminal_only, self._only = home, terminal_only, only
         self.config = Config(home)
+        self.server = self.config.settings.server.model_copy(update={"port": port} if port else {})
         self.links = Links()
         self.links.local_only = terminal_only
         self.admin_code = ""  # set while no chat has an admin
         self.first_link = ""  # the code of a sign-in link, while the owner has no password
-        self._directs: dict[int, tuple[Link, asyncio.Event]] = {}
+        self.shut_out = False  # the rest of its cluster has taken over from it
+        self._cluster: Cluster | None = None
         self._stopping = asyncio.Event()
         self._drain_seconds = 0.0
+
+    @property
+    def peers(self) -> int:
+        return sum(each.connected for each in self._cluster.membership.peers) if self._cluster else 0
 
     def stop(self, drain_seconds: float) -> None:
         self._drain_seconds = drain_seconds
@@ -67,29 +72,24 @@ class Service:
     async def run(self, started: Callable[[], object]) -> None:
         async with AsyncExitStack() as stack:
             await self._open(stack)
+            spawn = self._background.spawn
             if not self._terminal_only:
                 await self._workspaces.start()
             for toolset in self._agent.toolsets:
-                self._background.spawn(toolset.run())
-            listeners = [stack.enter_context(self._home.listen(Home.API_SOCKET))]
-            if not self._terminal_only:
-                listeners.append(stack.enter_context(listening.bind(self.config.settings.server)))
-            app = web.application(self._shop, self._queue, self.config, self._workspaces, self._faces)
-            await stack.enter_async_context(listening.serving(app, listeners))
-            if not self._terminal_only:
-                for workspace_id in await self.db.read(accounts.direct_workspaces):
-                    await self._direct(workspace_id)
-                await self.offer_admin_code()
-                await self._queue.resume()
-                self._background.spawn(retention.run(self._shop, self.config))
-                self._background.spawn(alerts.run(self._shop, self.config))
-            self._background.spawn(self._recover())
-            self._run(terminal := self.links.all[0])
+                spawn(toolset.run())
+            await self._listen(
+                stack, web.application(self._shop, self._queue, self.config, self._workspaces, self._faces)
+            )
+            await self._board.resume()
+            spawn(self._recover())
+            self._board.run(terminal := self.links.all[0])
             await terminal.settled.wait()  # which makes the owner
             if not self._terminal_only:
+                await self.offer_admin_code()
                 self.first_link = await self.db.write(logins.first_link)
                 self.roster.start()
-                self._background.spawn(self.roster.watch())
+                spawn(self.roster.watch())
+                spawn(self._do_the_chores())
             started()
             await self._stopping.wait()
             await self._drain()
@@ -99,16 +99,20 @@ class Service:
         if not self.links.chats or await self.db.read(people.has_chat_admin):
             self.admin_code = ""
         elif not await self.db.read(logins.is_live_code, self.admin_code):
-            self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS)
+            alone = not self.peers  # else the code that another has printed must still work
+            self.admin_code = await self.db.write(codes.issue, codes.FIRST_ADMIN, ADMIN_CODE_SECONDS, replacing=alone)
         return self.admin_code
 
     async def _open(self, stack: AsyncExitStack) -> None:
         home, settings = self._home, self.config.settings
+        shared = bool(settings.database.url) and not self._terminal_only
+        if self._only and not shared:
+            raise StartError(f"--only {self._only} needs other processes, and so database.url")
         home.make()
         try:
-            stack.enter_context(FileLock(home.lock, blocking=False))
-            self.db = await open_database(settings.database.url, home.database)
-        except Timeout:
+            stack.enter_context(home.sharing() if shared else FileLock(home.lock, blocking=False))
+            self.db = await open_database(settings.database.url, home.database, shared=shared)
+        except (Timeout, BlockingIOError):
             raise StartError(f"another Hubbub is already using {home.root}") from None
         except (StorageError, OSError) as error:
             raise StartError(logs.reason(error)) from None
@@ -116,130 +120,102 @@ class Service:
 
         http = await stack.enter_async_context(open_session())
         self.config.use(http)
-        self.links.all.append(Link(accounts.TERMINAL, Terminal(stack.enter_context(home.listen()), http)))
+        bind = home.listen if shared else stack.enter_context(home.listen()).dup
+        self.links.all.append(Link(accounts.TERMINAL, Terminal(bind, http)))
         # Its sessions close after the work that uses them, even those that are opened later.
-        self.roster = Roster(self.config, self.links, await stack.enter_async_context(AsyncExitStack()), self._run)
+        sessions = await stack.enter_async_context(AsyncExitStack())
+        self._assemble(Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models))
+        self._shop.files.prepare(await self.db.read(inbox.unread_ids))
+        self.roster = Roster(self.config, self.links, sessions, self._board.run)
         if not self._terminal_only:
             await self.roster.open()
+        if shared:
+            from hub.cluster.joining import Cluster
 
-        files = Files(home.files)
-        files.prepare(await self.db.read(inbox.unread_ids))
-        self._background = Background()
-        resources = Resources(home.root, self.db, http, lambda: self.config.settings, lambda: self.config.models)
-        self._agent = Agent(home.root, [kind(resources) for kind in toolsets_for(settings)])
-        self._intake = Intake(self.links, files, self._background, resources)
-        self._courier = Courier(self.db, self.links, files, vault := Vault(self.db, home.root))
-        self._shop = shop = Workshop(
-            self.db, files, self.links, self._intake, self._courier, self._background, resources
-        )
-        self._queue = Queue(shop, self.config, self._agent)
-        self._workspaces = self._queue.desk.workspaces = Workspaces(self.db, self.config, self.links, vault, self._run)
-        for toolset in self._agent.toolsets:
-            if isinstance(toolset, HubToolset):
-                toolset.attach(shop, self._queue, self.config)
+            self._cluster = Cluster(self._shop, self._queue, self.config, runs_turns=self._only != "channels")
+            await stack.enter_async_context(self._cluster.joined())
         stack.push_async_callback(self._background.close)
-        stack.push_async_callback(self._courier.lanes.close)
+        stack.push_async_callback(self._shop.courier.lanes.close)
         stack.push_async_callback(self._queue.close)
+        if self._cluster:
+            stack.callback(self._cluster.drain)
+            self._background.spawn(self._stop_once_shut_out(self._cluster))
+            await self._cluster.start()
+
+    def _assemble(self, resources: Resources) -> None:
+        db, links, config, files = self.db, self.links, self.config, Files(self._home.files)
+        self._background = background = Background()
+        self._agent = agent = Agent(self._home.root, [kind(resources) for kind in toolsets_for(config.settings)])
+        courier = Courier(db, links, files, vault := Vault(db, self._home.root))
+        intake, preview = Intake(links, files, background, resources), partial(Previews, db, courier, background)
+        self._shop = shop = Workshop(db, files, links, intake, courier, background, resources, preview)
+        self._queue = queue = Queue(shop, config, agent)
+        self._board = Switchboard(shop, queue, config, agent.understands, holds_chats=self._only != "turns")
+        self._workspaces = queue.desk.workspaces = Workspaces(db, config, links, vault, self._board.run)
+        for toolset in agent.toolsets:
+            if isinstance(toolset, HubToolset):
+                toolset.attach(shop, queue, config)
 
     def _faces(self) -> ASGIApp:
         from hub.api.app import build
         from hub.services.core import Hub
 
-        return build(
-            Hub(self, self._home, self.config, self._shop, self._queue, (*self._agent.toolsets,), self._direct)
-        )
+        toolsets = (*self._agent.toolsets,)
+        return build(Hub(self, self._home, self.config, self._shop, self._queue, toolsets, self._board.direct))
 
-    async def _direct(self, workspace_id: int) -> Link:
-        if workspace_id not in self._directs:
-            name = await self.db.read(accounts.workspace_name, workspace_id)
-            channel = Direct(name, self._home.files / "staged", self._shop.resources.http)
-            link = Link(accounts.DIRECT, channel)
-            if self._directs.setdefault(workspace_id, (link, channel.listening))[0] is link:
-                self._background.spawn(link.run(self.db, self._attach))
-        link, ready = self._directs[workspace_id]
-        await ready.wait()
-        return link
+    async def _listen(self, stack: AsyncExitStack, app: ASGIApp) -> None:
+        listeners = []
+        if self._cluster:
+            self._background.spawn(self._serve_the_local_socket(app))
+        else:
+            listeners.append(stack.enter_context(self._home.listen(Home.API_SOCKET)))
+        try:
+            if not self._terminal_only:
+                listeners.append(stack.enter_context(listening.bind(self.server)))
+        except StartError as error:
+            if not self.peers:
+                raise
+            log.warning("this process serves no HTTP until its port is free; see --port", reason=str(error))
+            self._background.spawn(listening.serve_when_free(app, self.server))
+        if listeners:
+            await stack.enter_async_context(listening.serving(app, listeners))
+
+    async def _serve_the_local_socket(self, app: ASGIApp) -> None:
+        async with self.links.seats.holding(Home.API_SOCKET):
+            with self._home.listen(Home.API_SOCKET) as listener:
+                await listening.serve(app, listener)
+
+    async def _do_the_chores(self) -> None:
+        async with self.links.seats.holding("chores"):
+            await asyncio.wait(
+                [self._background.spawn(each.run(self._shop, self.config)) for each in (retention, alerts)]
+            )
+
+    async def _stop_once_shut_out(self, cluster: "Cluster") -> None:
+        await cluster.shut_out.wait()
+        log.error("the other processes have taken over, because this one was silent; starting again")
+        self.shut_out = not self._stopping.is_set()
+        self.stop(0)
 
     async def _drain(self) -> None:
         """Let running turns finish and be delivered. New messages are still stored, for the next start."""
-        self._queue.draining = True
+        self._queue.draining, courier = True, self._shop.courier
+        if self._cluster:
+            self._cluster.drain()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._drain_seconds):
                 await self._queue.turns.settled()
                 await self._queue.express.settled()
-                self._courier.draining.set()
-                await self._courier.lanes.settled()
-
-    def _run(self, link: Link) -> asyncio.Task[None]:
-        async def run() -> None:
-            await self._let_the_first_team_go_first(link)
-            await link.run(self.db, self._attach)
-
-        return self._background.spawn(run())
-
-    async def _let_the_first_team_go_first(self, link: Link) -> None:
-        """A platform's first team joins the default workspace, and config.yaml, not a race, says which that is."""
-        first = next(each for each in self.links.all if type(each.channel) is type(link.channel))
-        with suppress(TimeoutError, Unavailable):
-            if first is not link and link.name not in await self.db.read(accounts.workspaces_by_name):
-                await asyncio.wait_for(first.settled.wait(), FIRST_TEAM_SECONDS)
-
-    async def _attach(self, link: Link) -> Inbox:
-        account = link.account
-        if (twin := self.links.by_account.setdefault(account.id, link)) is not link:
-            raise BadCredentials(f"this is the same bot as the channel {twin.name}")
-        if account.platform == accounts.TERMINAL:
-            await self.db.write(people.pair, account, OWNER, "Owner", "admin")
-        if self._terminal_only:
-            await self._queue.resume(only_account=account.id)
-        await self._courier.resume(account.id)
-        self._background.spawn(self._publish_menu(link))
-        if isinstance(link.channel, Hosted):
-            link.channel.attend(host := TeamHost(self._queue.desk, self.config, account))
-            if isinstance(link.channel, Directory):
-                self._background.spawn(host.call_the_roll(link.channel, lambda: link in self.links.all))
-        kind = DirectAdmission if isinstance(link.channel, Direct) else Admission
-        return kind(self.db, self.config, link, self._agent.understands, self._stored, self._resume)
-
-    async def _resume(self) -> None:
-        """Wake whatever is stored and unfinished."""
-        for account_id in list(self.links.by_account):
-            await self._courier.resume(account_id)
-            if self._terminal_only:
-                await self._queue.resume(only_account=account_id)
-        if not self._terminal_only:
-            await self._queue.resume()
+                courier.draining.set()
+                await courier.lanes.settled()
 
     async def _recover(self) -> None:
         """A commit whose answer was lost may have landed, with nobody woken for what it stored."""
         while await self.db.failing.wait():
             failures = 0
             while self.db.failing.is_set():
-                await asyncio.sleep(back_off(failures := failures + 1))
+                await asyncio.sleep(min(RECOVERY_SECONDS, back_off(failures := failures + 1)))
                 with suppress(Unavailable):
                     await self.db.write(accounts.try_writing)
                     self.db.failing.clear()
-                    await self._resume()
-
-    def _stored(self, link: Link, message: Inbound, admitted: Admitted) -> None:
-        if not (row := admitted.row):
-            return
-        if not link.channel.capabilities.push:
-            self._courier.lanes.wake((link.account.id, message.chat))
-        if row.state == "waiting":
-            log.info("received", trace=row.trace, channel=link.name, kind=row.kind)
-            if row.kind == "message":
-                self._intake.prefetch(link, row, message)
-            self._queue.wake(row.conversation_id, express=admitted.express)
-
-    async def _publish_menu(self, link: Link) -> None:
-        await asyncio.sleep(MENU_DELAY_SECONDS)
-        listed = [command for command in COMMANDS.values() if command.listed and not command.admin]
-        menus = {
-            language: [MenuItem(command.name, Voice(language).say(command.summary)) for command in listed]
-            for language in (self.config.settings.language, *LANGUAGES)
-        }
-        try:
-            await link.channel.publish_menu(menus)
-        except (ChannelError, *NETWORK_FAILURES) as error:
-            log.warning("the command menu was not set", channel=link.name, reason=logs.reason(error))
+                    await self._board.resume()

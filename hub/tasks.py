@@ -15,6 +15,7 @@ K = TypeVar("K", bound=Hashable)
 P = ParamSpec("P")
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 15.0
+DATABASE_PAUSE = 3.0
 
 
 def back_off(failures: int) -> float:
@@ -31,9 +32,27 @@ async def insist(
         try:
             await db.write(change, *args, **kwargs)
             return
-        except Unavailable:
-            log.warning("waiting for the database")
-            await asyncio.sleep(back_off(failures := failures + 1))
+        except Unavailable as error:
+            await _pause_after(error, failures := failures + 1, "a write")
+
+
+async def forever(step: Callable[[], Awaitable[None]]) -> None:
+    failures = 0
+    while True:
+        try:
+            await step()
+            failures = 0
+        except Exception as error:  # noqa: BLE001 - supervised
+            await _pause_after(error, failures := failures + 1, step.__qualname__)
+
+
+async def _pause_after(error: Exception, failures: int, work: object) -> None:
+    if isinstance(error, Unavailable):
+        log.warning("waiting for the database", work=work)
+        await asyncio.sleep(min(DATABASE_PAUSE, back_off(failures)))
+    else:
+        log.error("work failed and will be tried again", work=work, exc_info=error)
+        await asyncio.sleep(back_off(failures))
 
 
 async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
@@ -48,8 +67,9 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        self._tasks.add(task := asyncio.create_task(work))
+    def spawn(self, work: Coroutine[Any, Any, Any], *, afresh: bool = False) -> asyncio.Task[Any]:
+        """With `afresh` it does not log under its starter's trace id."""
+        self._tasks.add(task := asyncio.create_task(work, context=contextvars.Context() if afresh else None))
         task.add_done_callback(self._done)
         return task
 
@@ -91,15 +111,15 @@ class Lanes(Generic[K]):
                     if not await self._step(key) and key not in self._woken:
                         return
                     failures = 0
-                except Exception:
-                    log.exception("work failed and will be tried again", lane=key)
-                    await asyncio.sleep(back_off(failures := failures + 1))
+                except Exception as error:  # noqa: BLE001 - supervised
+                    await _pause_after(error, failures := failures + 1, key)
         finally:
             del self._workers[key]
 
-    async def settled(self) -> None:
-        while self._workers:
-            await asyncio.wait(self._workers.values())
+    async def settled(self, key: K | None = None) -> None:
+        """Wait until that key has no worker, or until none has."""
+        while self._workers if key is None else key in self._workers:
+            await asyncio.wait(self._workers.values() if key is None else [self._workers[key]])
 
     async def close(self) -> None:
         self._closed = True

@@ -5,6 +5,7 @@ import json
 import socket
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
@@ -33,9 +34,9 @@ class Terminal(Channel[ChannelSettings]):
     title = "Terminal"
     capabilities = Capabilities(max_text=1 << 30, max_upload=1 << 40, push=False, preview_seconds=0.1)
 
-    def __init__(self, server: socket.socket, http: aiohttp.ClientSession) -> None:
+    def __init__(self, bind: Callable[[], socket.socket], http: aiohttp.ClientSession) -> None:
         super().__init__(ChannelSettings(platform=TERMINAL, rate_limit=False), http)
-        self._server = server
+        self._bind = bind
         self._clients: dict[str, set[asyncio.StreamWriter]] = defaultdict(set)  # by chat
         self._open: dict[str, dict[str, bool]] = defaultdict(dict)  # by chat: unanswered ids, and if each is a stop
 
@@ -67,7 +68,7 @@ class Terminal(Channel[ChannelSettings]):
                         self._open.pop(chat, None)
                 writer.close()
 
-        server = await asyncio.start_unix_server(attend, sock=self._server.dup(), limit=MOST_BYTES)
+        server = await asyncio.start_unix_server(attend, sock=self._bind(), limit=MOST_BYTES)
         try:
             inbox.connected()
             await asyncio.Event().wait()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
+from storage import locks
 from storage.tables.core import account_state, accounts, workspaces
 
 DEFAULT_WORKSPACE = "default"
@@ -33,6 +34,11 @@ def get(db: Connection, account_id: int) -> Account:
     return Account(*db.execute(select(*COLUMNS).where(accounts.c.id == account_id)).one())
 
 
+def named(db: Connection, name: str) -> Account | None:
+    row = db.execute(select(*COLUMNS).filter_by(name=name).order_by(accounts.c.id.desc())).first()
+    return Account(*row) if row else None
+
+
 def workspace_name(db: Connection, workspace_id: int) -> str:
     return str(db.scalar(select(workspaces.c.name).where(workspaces.c.id == workspace_id)))
 
@@ -45,6 +51,7 @@ def register(
     db: Connection, *, platform: str, bot_id: str, team: str, name: str, workspace: str, command_prefix: str
 ) -> Account:
     """Find or make the account. Unless one is named, each further team of a platform gets its own workspace."""
+    locks.hold(db, "accounts")
     siblings = db.execute(select(accounts).where(accounts.c.platform == platform).order_by(accounts.c.id)).all()
     known = next((row for row in siblings if row.bot_id == bot_id), None)
     teammate = known or next((row for row in siblings if team and row.team == team), None)

@@ -22,10 +22,11 @@ def digest(code: str) -> str:
     return hashlib.sha256(code.upper().encode()).hexdigest()
 
 
-def issue(db: Connection, purpose: str, seconds: float) -> str:
-    """A new code, which replaces any earlier one for that purpose."""
+def issue(db: Connection, purpose: str, seconds: float, *, replacing: bool = True) -> str:
     code = random_code(3)
-    db.execute(delete(codes).where((codes.c.purpose == purpose) | (codes.c.expires_at < time.time())))
+    db.execute(delete(codes).where(codes.c.expires_at < time.time()))
+    if replacing:
+        withdraw(db, purpose)
     db.execute(insert(codes).values(digest=digest(code), purpose=purpose, expires_at=time.time() + seconds))
     return code
 

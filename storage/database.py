@@ -10,6 +10,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import orjson
 from sqlalchemy import Connection
 
+from storage.news import News
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -36,6 +38,7 @@ ENGINE_OPTIONS: dict[str, Any] = {
 class Database(ABC):
     def __init__(self) -> None:
         self.failing = asyncio.Event()  # set with each Unavailable, and cleared by whoever sees to the recovery
+        self.news = News()
 
     def _unavailable(self, error: BaseException) -> Unavailable:
         self.failing.set()
@@ -59,12 +62,17 @@ class Database(ABC):
     async def close(self) -> None: ...
 
 
-async def open_database(url: str | None, sqlite_file: Path, *, only_read: bool = False) -> Database:
-    """Connect and migrate. With `only_read` it changes nothing, so a service may be running."""
+async def open_database(
+    url: str | None, sqlite_file: Path, *, only_read: bool = False, shared: bool = False
+) -> Database:
+    """Connect and migrate. With `only_read` it changes nothing, so a service may be running.
+
+    With `shared`, on PostgreSQL, others who say so too may have it open.
+    """
     if url:
         from storage.postgres import Postgres
 
-        return await Postgres.open(url, only_read=only_read)
+        return await Postgres.open(url, only_read=only_read, shared=shared)
     from storage.sqlite import Sqlite
 
     return Sqlite(sqlite_file, only_read=only_read)

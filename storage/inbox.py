@@ -143,10 +143,11 @@ def count_waiting(db: Connection, conversation_id: int) -> int:
     return db.execute(query).scalar_one()
 
 
-def waiting_conversations(db: Connection) -> list[tuple[int, bool]]:
-    """Each conversation with work, and whether that work is express."""
-    query = select(_C.conversation_id, _C.express).where(_C.state == "waiting").group_by(_C.conversation_id, _C.express)
-    return [(row[0], row[1]) for row in db.execute(query.order_by(func.min(_C.id)))]
+def waiting_conversations(db: Connection) -> list[tuple[int, int, bool]]:
+    """Each conversation with work, its account, and whether that work is express."""
+    lane = (_C.conversation_id, _C.express)
+    query = select(_C.conversation_id, func.min(_C.account_id), _C.express).where(_C.state == "waiting").group_by(*lane)
+    return [(row[0], row[1], row[2]) for row in db.execute(query.order_by(func.min(_C.id)))]
 
 
 def unread_ids(db: Connection) -> set[int]:

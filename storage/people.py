@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
-from storage import codes, tokens
+from storage import codes, locks, tokens
 from storage.accounts import DIRECT, TERMINAL, Account
 from storage.tables.agent import goals
 from storage.tables.core import accounts, asks, identities, inbox, people
@@ -96,6 +96,7 @@ def add(db: Connection, account: Account, user_id: str, name: str) -> Person:
 
 def pair(db: Connection, account: Account, user_id: str, name: str, role: Role) -> Person:
     """Someone who is paired already, through any account, loses no rank by it."""
+    locks.hold(db, "pairing")
     known = find(db, account, user_id)
     person = known.person if known else add(db, account, user_id, name)
     if known and known.paired:

@@ -1,47 +1,69 @@
 """PostgreSQL over asyncpg."""
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from typing import Concatenate, Self
 
-from sqlalchemy import Connection, make_url
+from sqlalchemy import Connection, func, make_url, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from storage import locks
 from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T
-from storage.migrate import migrate
+from storage.migrate import is_current, migrate
 
 try:
     import asyncpg  # type: ignore[import-untyped]
 except ImportError as error:
     raise StorageError("database.url needs Hubbub's `postgres` extra: pip install '.[postgres]'") from error
 
-SERVICE_LOCK = 0x48554242
+SERVICE_LOCK = 0x48554242  # shared by the services, and exclusive for whatever must be alone
 BAD_DATA = ("22", "23", "54")  # a value, a constraint or a size: any other failure may pass
 FAILURES = (OSError, PoolTimeout, DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, StorageError)
+CONNECT_SECONDS = 10
+IS_MEMBER = "SELECT 1 FROM processes WHERE name = current_setting('application_name') AND NOT gone"
 
 
 class Postgres(Database):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, shared: bool) -> None:
         super().__init__()
-        self._url = url
-        # asyncpg reads the URL itself, so that libpq's options such as sslmode work.
-        self._writer = create_async_engine(
-            "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(url), pool_size=10, **ENGINE_OPTIONS
-        )
+        self.url, self.process = url, f"hubbub-{secrets.token_hex(6)}"
+        self.member = False  # of a cluster, whose other processes can shut this one out
+        self.shut_out = asyncio.Event()
+        self._writer = self._engine(pool_size=12, max_overflow=0)
         self._reader = self._writer.execution_options(isolation_level="AUTOCOMMIT")
+        self._apart = self._engine(pool_size=3, max_overflow=0, isolation_level="AUTOCOMMIT")
         self._holder: asyncpg.Connection | None = None  # the session that has the service's lock
-        self._locking = asyncio.Lock()
+        self._shared, self._locking = shared, asyncio.Lock()
+
+    def _engine(self, **options: object) -> AsyncEngine:
+        return create_async_engine("postgresql+asyncpg://", async_creator=self.connect, **options, **ENGINE_OPTIONS)
+
+    async def connect(self) -> asyncpg.Connection:
+        """A take-over marks a process and then ends its sessions, so it has none left and gets no more."""
+        # asyncpg reads the URL itself, so that libpq's options such as sslmode work.
+        named = {"application_name": self.process}
+        session = await asyncpg.connect(self.url, server_settings=named, timeout=CONNECT_SECONDS)
+        try:
+            if self.member and not await session.fetchval(IS_MEMBER):
+                self.shut_out.set()
+                raise StorageError("the other processes have taken over from this one")
+        except BaseException:
+            session.terminate()
+            raise
+        return session
 
     @classmethod
-    async def open(cls, url: str, *, only_read: bool) -> Self:
-        opened = cls(url)
+    async def open(cls, url: str, *, only_read: bool, shared: bool = False) -> Self:
+        opened = cls(url, shared=shared)
         try:
             async with opened._writer.begin() as connection:
                 if not only_read:
-                    await opened._lock()
-                    await connection.run_sync(migrate)
+                    await connection.run_sync(_migrate_alone)
+            if not only_read:
+                await opened._lock()
         except FAILURES as error:
             await opened.close()
             where = make_url(url).set(query={}).render_as_string()
@@ -54,18 +76,23 @@ class Postgres(Database):
     async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._writer, lambda db: query(db, *args, **kwargs))
 
+    async def apart(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """With no transaction, on sessions of its own: the others may all be waiting for a frozen process's lock."""
+        return await self._run(self._apart, lambda db: query(db, *args, **kwargs))
+
     async def close(self) -> None:
         if self._holder:
             await self._holder.close()
         await self._writer.dispose()
+        await self._apart.dispose()
 
     async def _lock(self) -> None:
         async with self._locking:
             if self._holder and not self._holder.is_closed():
                 return
-            session = await asyncpg.connect(self._url)
+            session = await self.connect()
             try:
-                if not await session.fetchval("SELECT pg_try_advisory_lock($1)", SERVICE_LOCK):
+                if not await session.fetchval(f"SELECT pg_try_advisory_lock{'_shared' * self._shared}({SERVICE_LOCK})"):
                     raise StorageError("another Hubbub is using it")
             except BaseException:
                 session.terminate()
@@ -83,3 +110,11 @@ class Postgres(Database):
             if isinstance(error, DBAPIError) and (getattr(error.orig, "sqlstate", "") or "").startswith(BAD_DATA):
                 raise
             raise self._unavailable(error) from error
+
+
+def _migrate_alone(db: Connection) -> None:
+    locks.hold(db, "migration")
+    if not is_current(db):
+        if not db.scalar(select(func.pg_try_advisory_xact_lock(SERVICE_LOCK))):
+            raise StorageError("this release changes its tables, so stop the other Hubbub processes first")
+        migrate(db)

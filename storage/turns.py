@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
-from storage.tables.core import RUNNING, threads, transcript, turns
+from storage.tables.core import RUNNING, conversations, threads, transcript, turns
 
 
 class Turn(NamedTuple):
@@ -47,8 +47,10 @@ def running(db: Connection, conversation_id: int) -> Turn | None:
     return Turn(*row) if row else None
 
 
-def running_conversations(db: Connection) -> list[int]:
-    return list(db.scalars(select(_C.conversation_id).where(RUNNING)))
+def running_conversations(db: Connection) -> list[tuple[int, int]]:
+    """Each with its account."""
+    query = select(_C.conversation_id, conversations.c.account_id).join(conversations).where(RUNNING)
+    return [(row[0], row[1]) for row in db.execute(query)]
 
 
 def start(db: Connection, conversation_id: int, thread_id: int, person_id: int | None, inbox_id: int) -> Turn:

@@ -13,6 +13,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if "serve" in item.fixturenames and not {"database_url", "postgres"} & {*item.fixturenames}:
+        item.add_marker("behaviour")
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     """A developer's own keys, proxies and container engine must never be used by a test."""
@@ -53,7 +58,7 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
     """Runs a test on each database. None means SQLite."""
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    return request.getfixturevalue("postgres").ready_database() if request.param == "postgres" else None
 
 
 @pytest.fixture
@@ -81,15 +86,19 @@ async def slack(running):
 
 
 @pytest.fixture
-async def serve(tmp_path, model):
+async def serve(tmp_path, model, request):
     """`await serve(telegram, slack)` runs Hubbub, open to everyone, until those platforms are connected.
 
     `channel` adds to each channel's settings, and other keywords replace sections of config.yaml.
     `process=True` gives a process that can be killed; `start=False` only writes the configuration.
+    With DATABASE=postgres in the environment, that is the database of every test that names none.
     """
     made = []
+    server = request.getfixturevalue("postgres") if os.environ.get("DATABASE") == "postgres" else None
 
     async def make(*platforms, process=False, start=True, channel=None, **config):
+        if server and "database" not in config:
+            config["database"] = {"url": server.ready_database()}
         hub = (Process if process else InProcess)(tmp_path / f"home{len(made)}", model, platforms, channel, **config)
         made.append(hub)
         if start:

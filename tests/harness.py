@@ -1,6 +1,7 @@
 """Runs the real service between simulated platforms and a scripted model."""
 
 import asyncio
+import copy
 import os
 import secrets
 import signal
@@ -49,6 +50,16 @@ def free_port():
             return port
 
 
+def _postgres_rows(url, sql, values):
+    import psycopg
+    from psycopg.types.string import TextLoader
+
+    with psycopg.connect(url, autocommit=True, row_factory=psycopg.rows.dict_row) as db:
+        db.adapters.register_loader("json", TextLoader)  # as SQLite gives it
+        found = db.execute(sql.replace("%", "%%").replace("?", "%s"), values)
+        return found.fetchall() if found.description else []
+
+
 class Installation:
     """A home folder and its configuration. Change `config`, then `save()`, to edit config.yaml."""
 
@@ -69,13 +80,30 @@ class Installation:
     def save(self):
         (self.home / "config.yaml").write_text(yaml.safe_dump(self.config))
 
+    @property
+    def database_url(self):
+        return self.config.get("database", {}).get("url")
+
+    @property
+    def port(self):
+        return self.config["server"]["port"]
+
+    def stored_bytes(self):
+        """All that a thief of the database would get."""
+        if not self.database_url:
+            return b"".join(file.read_bytes() for file in self.home.glob("hubbub.db*"))
+        tables = self.rows("SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ('public', 'dbos')")
+        return str([self.rows("SELECT * FROM {schemaname}.{tablename}".format(**each)) for each in tables]).encode()
+
     def rows(self, sql, *values):
+        if self.database_url:
+            return _postgres_rows(self.database_url, sql, values)
         with closing(sqlite3.connect(self.home / "hubbub.db")) as db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(sql, values)]
 
     async def health(self):
-        url = f"http://127.0.0.1:{self.config['server']['port']}/healthz"
+        url = f"http://127.0.0.1:{self.port}/healthz"
         with suppress(aiohttp.ClientConnectionError):
             async with aiohttp.request("GET", url) as response:
                 return await response.json()
@@ -137,16 +165,27 @@ class InProcess(Installation):
 class Process(Installation):
     """`hubbub serve` as its own process, which can be killed."""
 
-    process = None
+    process, arguments, log_name, own_port = None, (), "serve.log", None
+
+    @property
+    def port(self):
+        return self.own_port or super().port
 
     @property
     def log(self):
-        return (self.home / "serve.log").read_text()
+        return (self.home / self.log_name).read_text()
+
+    def peer(self, *arguments):
+        """Another process of the same installation, not yet started."""
+        other = copy.copy(self)
+        other.process, other.own_port = None, (port := free_port())
+        other.arguments, other.log_name = ("--port", str(port), *arguments), f"serve-{port}.log"
+        return other
 
     async def start(self):
-        with (self.home / "serve.log").open("ab") as log:
+        with (self.home / self.log_name).open("ab") as log:
             self.process = await asyncio.create_subprocess_exec(
-                HUBBUB, "serve", env=self.env, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
+                HUBBUB, "serve", *self.arguments, env=self.env, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     async def signal(self, number):

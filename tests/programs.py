@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import uuid
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,8 @@ def program(name, *folders):
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, synced):
+        self._synced = synced
         self._bin = Path(program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))).parent
         self._folder, self._port = folder, free_port()
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
@@ -36,19 +38,36 @@ class Postgres:
     def _run(self, name, *args):
         subprocess.run([self._bin / name, *args], cwd=self._folder, user=self._user, check=True, capture_output=True)
 
-    def control(self, verb):
-        options = f"-p {self._port} -k '' -h 127.0.0.1"
-        self._run("pg_ctl", verb, "-D", "data", "-l", "log", "-m", "fast", "-w", "-o", options)
+    def control(self, verb, mode="fast"):
+        options = f"-p {self._port} -k '' -h 127.0.0.1 -c fsync={self._synced}"
+        self._run("pg_ctl", verb, "-D", "data", "-l", "log", "-m", mode, "-w", "-o", options)
 
-    def new_database(self):
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self._port), "-U", "hubbub", name := f"t{uuid.uuid4().hex}")
+    def new_database(self, template="template1"):
+        server, name = ("-h", "127.0.0.1", "-p", str(self._port), "-U", "hubbub"), f"t{uuid.uuid4().hex}"
+        self._run("createdb", *server, "-T", template, name)
         return f"postgresql://hubbub@127.0.0.1:{self._port}/{name}"
+
+    def ready_database(self):
+        """With its tables made, which saves each test a second."""
+        return self.new_database(self._template)
+
+    @cached_property
+    def _template(self):
+        from dbos import run_dbos_database_migrations
+        from sqlalchemy import NullPool, create_engine
+
+        from storage.migrate import migrate
+
+        run_dbos_database_migrations(url := self.new_database())
+        with create_engine(url.replace("postgresql", "postgresql+psycopg"), poolclass=NullPool).begin() as db:
+            migrate(db)
+        return url.rpartition("/")[2]
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(*, synced=False):
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(folder)
+        server = Postgres(folder, synced)
         server.control("start")
         try:
             yield server

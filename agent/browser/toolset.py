@@ -34,6 +34,9 @@ class Browser(Toolset):
             self._tools = Tools(self.resources)
         return self._tools.offer
 
+    def open_threads(self) -> list[int]:
+        return self._tools.sessions.threads if self._tools else []
+
     def thread_ended(self, thread_id: int) -> None:
         if self._tools:
             self._tools.sessions.drop(thread_id)

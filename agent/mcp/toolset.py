@@ -48,6 +48,7 @@ class Mcp(Toolset):
         self._changing = asyncio.Lock()
         self._loaded = False
         self._search = tool(read_only=True)(self.tool_search)
+        resources.db.news.on_change("secret", self._secret_changed)
 
     async def run(self) -> None:
         try:
@@ -77,12 +78,16 @@ class Mcp(Toolset):
     async def set_secret(self, person_id: int, name: str, value: str | None) -> None:
         """None forgets it."""
         owner, db = secrets.of_person(person_id), self.resources.db
+        await (self._vault.put(owner, name, value) if value else db.write(secrets.forget, owner, name))
+        db.news.tell("secret", owner, name)
+        await self._secret_changed(owner, name)
+
+    async def _secret_changed(self, owner: str = "", name: str = "") -> None:
         async with self._changing:
-            await (self._vault.put(owner, name, value) if value else db.write(secrets.forget, owner, name))
             stale = [link for link in self.links.values() if link.owner == owner and name in link.server.personal]
             for link in stale:
                 self._drop(link)
-            await db.write(mcp.forget_listings, [link.key for link in stale])
+            await self.resources.db.write(mcp.forget_listings, [link.key for link in stale])
             await self._relink()
 
     async def offer(self, scope: Scope) -> Offer:

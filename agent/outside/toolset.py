@@ -52,6 +52,9 @@ class Outside(Toolset):
     async def brief(self, scope: Scope) -> Iterable[Entry]:
         return await self._delegating.brief(scope) if self._used else ()
 
+    def open_threads(self) -> list[int]:
+        return self._delegating.sessions.kept.threads if self._used else []
+
     def thread_ended(self, thread_id: int) -> None:
         if self._used:
             self._delegating.sessions.kept.drop(thread_id)

@@ -26,6 +26,7 @@ FURTHEST_SECONDS = 7 * 86_400
 MOST_PAGES = 5  # of the list of chats, of one chat and of one thread
 MOST_THREADS = 50  # in one chat
 ATTEMPTS = 5
+RIVAL_SECONDS = 60  # for which a frozen process's socket may go on taking a share of the messages
 
 
 class CatchUp:
@@ -40,6 +41,7 @@ class CatchUp:
         self._reads: dict[str, asyncio.Task[None]] = {}
         self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running = self._gap = False
+        self._rival_until = 0.0
 
     async def prepare(self) -> None:
         """Before the socket opens, so that nothing live is stored ahead of it."""
@@ -53,7 +55,8 @@ class CatchUp:
             self._known.setdefault(seen.chat, []).extend([seen.topic] if seen.topic else [])
         self._running = True
 
-    async def run(self) -> None:
+    async def run(self, sockets: int) -> None:
+        self._rival_until = time.monotonic() + RIVAL_SECONDS * (sockets > 1)
         if not self._running:
             return
         pace = AsyncLimiter(25, 45)  # leaves some of Tier 3 for live chats and for reading back
@@ -69,9 +72,12 @@ class CatchUp:
 
     async def make_way(self, chat: str) -> None:
         """Hold a live message until its chat is read, which jumps the queue. Messages leave as they came."""
-        if self._running or chat in self._queues:
+        rival = time.monotonic() < self._rival_until
+        if self._running or rival or chat in self._queues:
             deadline = time.monotonic() + HOLD_SECONDS
             async with self._queues[chat]:
+                if rival and chat in self._reads and self._reads[chat].done():
+                    del self._reads[chat]
                 if not (read := self._read_once(chat)).done():
                     await asyncio.wait([read], timeout=deadline - time.monotonic())
 

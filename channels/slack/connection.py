@@ -73,7 +73,7 @@ class Connection:
             task.add_done_callback(self._answering.discard)
         elif frame.content["type"] == "hello":
             self._inbox.connected()
-            self._tasks.create_task(self._catch_up.run())
+            self._tasks.create_task(self._catch_up.run(frame.content.get("num_connections", 1)))
         else:
             if self._answering:  # commands and presses are never sent again
                 await asyncio.wait(self._answering, timeout=CLOSE_SECONDS)

@@ -40,7 +40,11 @@ class Gate:
         self._chain: ASGIApp = self._serve
         if server.cors_origins:  # without credentials: another site's script needs a token
             self._chain = CORSMiddleware(
-                self._chain, server.cors_origins, ["*"], ["*"], expose_headers=["Content-Location", "Location"]
+                self._chain,
+                server.cors_origins,
+                ["*"],
+                ["*"],
+                expose_headers=["Content-Location", "Location", "X-Trace-Id"],
             )
         if server.public_url:
             proxies = [*map(str, server.trusted_proxies)]

@@ -1,7 +1,7 @@
 """The verbs. Each imports what it needs when it runs, so that `--help` and the clients start at once."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -26,12 +26,17 @@ Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 
 
 @app.command()
-def serve() -> None:
+def serve(
+    only: Annotated[
+        Literal["channels", "turns"] | None, typer.Option(help="In a cluster: only hold channels, or only run turns.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="In place of server.port.")] = None,
+) -> None:
     """Run the service in the foreground."""
     from hub.cli.serve import run
 
     with explained():
-        run(Home())
+        run(Home(), only, port)
 
 
 @app.command()

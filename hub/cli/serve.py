@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -11,12 +12,15 @@ import uvloop
 from hub.home import Home
 
 
-def run(home: Home) -> None:
+def run(home: Home, only: str | None, port: int | None) -> None:
     gc.disable()  # importing makes a million objects and no garbage
-    uvloop.run(_serve(home))
+    inherited = dict(os.environ)  # before .env is added to it
+    if uvloop.run(_serve(home, only, port)):
+        os.execve(sys.executable, sys.orig_argv, inherited)
 
 
-async def _serve(home: Home) -> None:
+async def _serve(home: Home, only: str | None, port: int | None) -> bool:
+    """True if it must start again, because the rest of its cluster has taken over from it."""
     sys.modules["rich"] = None  # type: ignore[assignment]  # structlog and httpx would load it, unused, for 3 MB
     try:
         from hub import logs
@@ -25,7 +29,7 @@ async def _serve(home: Home) -> None:
         del sys.modules["rich"]
 
     logs.configure("info")
-    service = Service(home)
+    service = Service(home, only=only, port=port)
     settings = service.config.settings
     logs.configure(settings.logging.level, settings.logging.format)
     loop = asyncio.get_running_loop()
@@ -35,12 +39,14 @@ async def _serve(home: Home) -> None:
         gc.freeze()
         gc.set_threshold(5000)  # the default would collect several times in each turn
         gc.enable()
-        lines = [f"Hubbub is running. Health: {settings.server.url}/healthz"]
+        lines = [f"Hubbub is running. Health: {service.server.url}/healthz"]
+        if service.peers:
+            lines.append(f"Other processes on this database: {service.peers}")
         if service.first_link:
-            link = settings.server.sign_in_link(service.first_link)
+            link = service.server.sign_in_link(service.first_link)
             lines.append(f"Open this one-time link to set up the console: {link}")
         else:
-            lines.append(f"Console: {settings.server.public_url or settings.server.url}")
+            lines.append(f"Console: {service.server.public_url or service.server.url}")
         if not settings.models:
             lines.append("No model yet: use the console or `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY.")
         if not settings.channels:
@@ -51,7 +57,7 @@ async def _serve(home: Home) -> None:
 
     def drain() -> None:
         print("Finishing the answers in progress. Signal again to stop at once; nothing is lost.", flush=True)
-        service.stop(settings.server.drain_seconds)
+        service.stop(service.server.drain_seconds)
         for number in signals:
             loop.add_signal_handler(number, running.cancel)
 
@@ -60,3 +66,4 @@ async def _serve(home: Home) -> None:
         loop.add_signal_handler(number, drain)
     with suppress(asyncio.CancelledError):
         await running
+    return service.shut_out

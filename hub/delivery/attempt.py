@@ -17,6 +17,7 @@ from commands.voice import literal
 from hub import records
 from hub.delivery import composing
 from hub.links import Link
+from hub.seats import Seats
 from hub.tasks import insist
 from storage import outbox
 from storage.database import Database
@@ -29,8 +30,8 @@ UPLOAD_SECONDS = 600
 
 
 class Attempt:
-    def __init__(self, db: Database, link: Link, letter: Letter) -> None:
-        self._db, self._link, self._channel = db, link, link.channel
+    def __init__(self, db: Database, link: Link, letter: Letter, seats: Seats) -> None:
+        self._db, self._link, self._channel, self._seats = db, link, link.channel, seats
         self.letter, self._body = letter, records.outgoing(letter.body)
         self.in_doubt = letter.state == "sending"  # an earlier attempt left, and no answer came
         self._merged: Sequence[Letter] = ()
@@ -141,6 +142,7 @@ class Attempt:
         return None
 
     async def _send(self, item: Part | Upload) -> str:
+        await self._seats.sure()
         if isinstance(item, Upload):
             async with asyncio.timeout(UPLOAD_SECONDS):
                 return await self._channel.send_file(self._to, item)

@@ -10,12 +10,13 @@ from channels.errors import ChatMoved, Parked
 from hub import logs
 from hub.delivery import failures
 from hub.delivery.attempt import Attempt
-from hub.links import Links
+from hub.links import Link, Links
 from hub.tasks import Lanes, insist
 from storage import conversations, outbox
 from storage.conversations import Conversation
 from storage.database import Database, Unavailable
 from storage.files import Files
+from storage.outbox import Letter
 from storage.secrets import Sealer, Unreadable
 
 log = structlog.get_logger()
@@ -31,9 +32,25 @@ class Courier:
         # Chats parked since the start. Any wake-up tries them again, since the message that ends the wait
         # may have been stored while the send was still failing.
         self._parked: set[tuple[int, str]] = set()
+        self._sending: set[tuple[int, str]] = set()
+        db.news.on("outbox", self._wake_if_held)
 
     def wake(self, conversation: Conversation) -> None:
-        self.lanes.wake((conversation.account.id, conversation.chat))
+        self.wake_chat(conversation.account.id, conversation.chat)
+
+    def wake_chat(self, account_id: int, chat: str) -> None:
+        if not self._wake_if_held(account_id, chat):
+            self._db.news.tell("outbox", account_id, chat)
+
+    def _wake_if_held(self, account_id: int, chat: str) -> bool:
+        if held := bool(self._links.holding(account_id)):  # else `resume` is called when it arrives
+            self.lanes.wake((account_id, chat))
+        return held
+
+    async def sends_ended(self, account_id: int) -> None:
+        """Before another process gets the account."""
+        while any(account == account_id for account, _ in self._sending):
+            await asyncio.sleep(0.01)
 
     async def resume(self, account_id: int) -> None:
         for chat in await self._db.read(outbox.unsent_chats, account_id):
@@ -41,8 +58,8 @@ class Courier:
 
     async def _step(self, lane: tuple[int, str]) -> bool:
         account_id, chat = lane
-        if not (link := self._links.by_account.get(account_id)):
-            return False  # `resume` is called when it arrives
+        if not (link := self._links.holding(account_id)):
+            return False
         if wait := link.pacing.paused_for(chat):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.draining.wait(), wait)
@@ -58,7 +75,17 @@ class Courier:
         if sealed := letter.body.get("sealed"):
             with suppress(Unreadable):
                 letter = letter._replace(body=letter.body | {"text": await self._sealer.unseal(sealed)})
-        attempt = Attempt(self._db, link, letter)
+        if not link.held:
+            return False
+        self._sending.add(lane)
+        try:
+            return await self._attempt(link, letter)
+        finally:
+            self._sending.discard(lane)
+
+    async def _attempt(self, link: Link, letter: Letter) -> bool:
+        account_id, chat = lane = letter.account_id, letter.chat
+        attempt = Attempt(self._db, link, letter, self._links.seats)
         try:
             await attempt.run(self._files)
         except Unavailable:

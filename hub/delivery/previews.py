@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import structlog
 from sqlalchemy import Connection
@@ -19,15 +19,21 @@ from hub.delivery.courier import Courier
 from hub.links import NETWORK_FAILURES, Link
 from hub.records import Recipient
 from hub.tasks import Background, insist
-from storage import outbox
-from storage.conversations import StaleEpoch
-from storage.database import Database
+from storage import conversations, outbox
+from storage.database import Database, Unavailable
 
 log = structlog.get_logger()
 QUIET_SECONDS = 0.3  # an answer that is ready by then needs no preview
 CALL_SECONDS = 10
 DRAFT_REFRESH_SECONDS = 20
-Write = Callable[[Callable[[Connection], int | None]], Awaitable[int | None]]
+
+
+class Previewer(Protocol):
+    def show(self, text: str) -> None: ...
+    def working(self, tools: Sequence[str]) -> None: ...
+    def plan(self, steps: Sequence[str], done: int) -> None: ...
+    def next_bubble(self) -> None: ...
+    def close(self) -> None: ...
 
 
 @dataclass
@@ -47,9 +53,8 @@ class Bubble:
 class Previews:
     """One turn's typing signal, drafts and edits."""
 
-    def __init__(self, db: Database, courier: Courier, background: Background, link: Link, to: Recipient, write: Write):
-        """`write` checks the turn's epoch."""
-        self._db, self._courier, self._background, self._link, self._write = db, courier, background, link, write
+    def __init__(self, db: Database, courier: Courier, background: Background, link: Link, to: Recipient, epoch: int):
+        self._db, self._courier, self._background, self._link, self._epoch = db, courier, background, link, epoch
         self._recipient, here = to, to.conversation
         self._to = Address(
             chat=here.chat, topic=here.topic, group=here.group, user=to.user, reply_to=to.reply_to, route=to.route
@@ -63,6 +68,9 @@ class Previews:
     def show(self, text: str) -> None:
         self._bubble.text, self._bubble.status = text, ""
         self._note_change()
+
+    def extend(self, more: str) -> None:
+        self.show(self._bubble.text + more)
 
     def working(self, tools: Sequence[str]) -> None:
         using = self._recipient.voice.say("Using {tools}…", tools=", ".join(dict.fromkeys(tools))[:100])
@@ -137,12 +145,19 @@ class Previews:
     async def _show_in_message(self, bubble: Bubble) -> None:
         def open_row(db: Connection) -> int | None:
             to = self._recipient
-            if outbox.open_preview(db, to.inbox_id):  # from before a restart: the answer will finish it
+            if conversations.epoch(db, to.conversation.id) != self._epoch:
+                return None
+            if found := outbox.open_preview(db, to.inbox_id):  # one from before a restart is the answer's to finish
+                return found.id if found.id == bubble.row else None
+            if bubble.row or outbox.head(db, to.conversation.account.id, to.conversation.chat):
                 return None
             return outbox.add(db, to.conversation, to.inbox_id, {}, "preview", bubble.key)
 
-        with suppress(StaleEpoch):
-            bubble.row = bubble.row or await self._write(open_row)
+        # Asked each time, since a turn in another process may have had its answer delivered before we hear of it.
+        try:
+            bubble.row = await (self._db.read if bubble.row else self._db.write)(open_row)
+        except Unavailable:
+            bubble.row = None
         if not bubble.row:
             bubble.broken = True
             return

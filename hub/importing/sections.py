@@ -52,7 +52,7 @@ def _tools(source: Source, target: Target) -> None:
         elif name in ("browser_navigate", "web_capture"):
             target.put("browser.enabled", True)
             if given.get("cdp_url"):
-                target.note(TO_DO, "set browser.cdp_url if everyone who may browse should use that Chrome's logins")
+                target.note(TO_DO, "set browser.cdp_url if the agent should browse in that Chrome")
         elif not use.startswith(_OWN_TOOLS):
             others[f"{name} ({provider})"] = True
     target.left_over("tools", others)

@@ -79,10 +79,12 @@ class Clock:
         self._shop, self._settings, self._wake = shop, settings, wake
         self._rang = asyncio.Event()
         self._timer: Any = None
+        shop.db.news.on_change("schedules", self._rang.set)
 
     def ring(self) -> None:
-        """Look at the table again."""
+        """Have every process look at the table again."""
         self._rang.set()
+        self._shop.db.news.tell("schedules")
 
     async def tick(self) -> None:
         """Fire what is due, and wait until more may be."""
@@ -99,7 +101,7 @@ class Clock:
 
     async def _set(self, seconds: float) -> None:
         async def ring() -> None:
-            self.ring()
+            self._rang.set()
 
         if not self._timer:
             self._timer = await asyncio.to_thread(_scheduler)

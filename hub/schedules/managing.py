@@ -138,7 +138,7 @@ class Manager:
             setting = await self._db.read(checking.setting_of, job)
             await checking.check_membership(self._shop, job, setting._replace(owner=actor.person))
         await self._db.write(fire)
-        self._queue.turns.wake(job.conversation_id)
+        self._queue.submit(job.conversation_id)
         if preview:
             return actor.voice.say("A preview of job {number} will reach you in private.", number=job.id)
         return actor.voice.say("Job {number} runs now.", number=job.id)

@@ -18,6 +18,7 @@ from hub.schedules.checking import setting_of
 from storage import accounts, conversations, inbox, people, schedules, turns
 from storage import schedules_runs as runs
 from storage.conversations import Conversation
+from storage.news import MISSED
 from storage.schedules import Job
 from storage.schedules_runs import Post, Run
 
@@ -40,6 +41,8 @@ class Posts:
         self._shop, self._config = shop, config
         self.chats: dict[Chat, object] = {}  # those with unsettled posts; each new post changes its chat's value
         self._news = asyncio.Event()
+        self._note = shop.db.news.everywhere("posted", self._note_here)
+        shop.db.news.on(MISSED, self._news.set)
 
     def queue(
         self, db: Connection, run: Run, to: Sequence[Conversation], language: str, text: str, files: Sequence[File] = ()
@@ -55,9 +58,12 @@ class Posts:
 
     def committed(self, written_to: Iterable[Conversation]) -> None:
         for conversation in written_to:
-            self.chats[conversation.account.id, conversation.chat] = object()
+            self._note(conversation.account.id, conversation.chat)
             self._shop.courier.wake(conversation)
-            self._news.set()
+
+    def _note_here(self, account_id: int, chat: str) -> None:
+        self.chats[account_id, chat] = object()
+        self._news.set()
 
     def fail(self, db: Connection, job: Job, run: Run, reason: str, *, for_good: bool = False) -> list[Conversation]:
         """End a run that has nothing to deliver."""

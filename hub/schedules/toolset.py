@@ -2,11 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
-
-import structlog
 
 from agent.tools.base import Arguments, Context, Tool, ToolError
 from agent.toolset import Offer, Scope
@@ -16,7 +13,7 @@ from hub.hub_toolset import HubToolset
 from hub.schedules.checking import may_schedule
 from hub.schedules.clock import Clock
 from hub.schedules.posts import Posts
-from hub.tasks import back_off
+from hub.tasks import forever
 from hub.turns.turn import Turn, Workshop
 from storage import people
 from storage.conversations import Conversation
@@ -28,7 +25,6 @@ if TYPE_CHECKING:
     from hub.schedules.running import Runner
     from hub.turns.queue import Queue
 
-log = structlog.get_logger()
 _LOOKING = ("list", "show", "history")
 _ACTIONS = ("remind", "add", *_LOOKING, "edit", "pause", "resume", "run", "preview", "delete")
 _DESCRIPTION = (
@@ -56,7 +52,7 @@ class Schedules(HubToolset, Scheduler):
     def attach(self, shop: Workshop, queue: "Queue", config: "Config") -> None:
         super().attach(shop, queue, config)
         self._posts = Posts(shop, config)
-        self.clock = Clock(shop, lambda: config.settings.schedules, queue.turns.wake)
+        self.clock = Clock(shop, lambda: config.settings.schedules, queue.submit)
         self.posting, self.settle = self._posts.chats, self._posts.settle
         tool = Tool(
             name="schedule",
@@ -83,7 +79,7 @@ class Schedules(HubToolset, Scheduler):
 
     async def run(self) -> None:
         try:
-            await asyncio.gather(_forever(self.clock.tick), _forever(self._posts.follow))
+            await asyncio.gather(forever(self.clock.tick), forever(self._posts.follow))
         finally:
             self.clock.close()
 
@@ -120,14 +116,3 @@ class Schedules(HubToolset, Scheduler):
             return told
         await turn.record([], text=told)  # in Hubbub's own words, which the model cannot get wrong
         return f"Done. The person has been shown this, so do not repeat it:\n{told}"
-
-
-async def _forever(step: Callable[[], Awaitable[None]]) -> None:
-    failures = 0
-    while True:
-        try:
-            await step()
-            failures = 0
-        except Exception:
-            log.exception("schedules failed and will be tried again")
-            await asyncio.sleep(back_off(failures := failures + 1))

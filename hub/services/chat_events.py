@@ -45,7 +45,7 @@ async def _to_thread(hub: Hub, actor: Actor, posting: Posting) -> Posted:
 
 
 async def _to_chat(hub: Hub, actor: Actor, posting: Posting) -> Posted:
-    require_command(hub, actor, "remind")  # the command that makes the bot say one's own words in a chat
+    await require_command(hub, actor, "remind")  # the command that makes the bot say one's own words in a chat
     if sharing.is_here(posting.chat):
         raise Problem(422, later("Name either a thread or a chat."), "chat")
     requester = Requester(actor.person.id, actor.person.role, actor.workspace_id, 0, 0, "", "person")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from agent.contract import Requester
 from agent.profile import Profile
+from agent.toolset import narrowed
 from channels.markdown import parse, to_text
 from commands import dispatch
 from commands.registry import COMMANDS, Context, Invocation
@@ -14,9 +15,11 @@ from storage import conversations
 from storage.conversations import Conversation
 
 
-def require_command(hub: Hub, actor: Actor, name: str) -> None:
+async def require_command(hub: Hub, actor: Actor, name: str) -> None:
     """A role that lacks a command in chats lacks its pages and routes too."""
-    if not COMMANDS[name].open_to(actor.person.role, hub.config.settings):
+    if not COMMANDS[name].open_to(
+        actor.person.role, await narrowed(hub.toolsets, requester(actor), hub.config.settings)
+    ):
         raise Problem(403, later("Your role may not use {p}{name}."), p="/", name=name)
 
 
@@ -61,7 +64,7 @@ async def desk(hub: Hub, actor: Actor) -> Conversation:
 
 async def run(hub: Hub, actor: Actor, name: str, text: str) -> None:
     """Only for a command that does not use its own inbox row."""
-    require_command(hub, actor, name)
+    await require_command(hub, actor, name)
     context = Context(
         db=hub.db,
         hub=hub.queue.desk,

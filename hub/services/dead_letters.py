@@ -32,7 +32,7 @@ async def retry(hub: Hub, actor: Actor, letter_id: int) -> None:
         dead_letters.revive(db, letter_id)
         return letter.account_id, letter.chat
 
-    hub.shop.courier.lanes.wake(await hub.db.write(revive))
+    hub.shop.courier.wake_chat(*await hub.db.write(revive))
 
 
 async def drop(hub: Hub, actor: Actor, letter_id: int) -> None:

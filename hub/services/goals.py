@@ -16,7 +16,7 @@ async def get(hub: Hub, actor: Actor, thread_id: chat.Id) -> Goal | None:
 
 
 async def _send(hub: Hub, actor: Actor, thread_id: chat.Id, words: str) -> Run:
-    require_command(hub, actor, "goal")
+    await require_command(hub, actor, "goal")
     return await chat.send(hub, actor, thread_id, NewMessage(text=f"/goal {words}"))
 
 

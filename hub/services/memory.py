@@ -16,7 +16,7 @@ from storage.memory_audience import Audience
 
 
 async def _audience(hub: Hub, actor: Actor, shelf: Shelf, *, changing: bool) -> Audience:
-    require_command(hub, actor, "memory")
+    await require_command(hub, actor, "memory")
     if shelf.agent and shelf.agent not in keepers(hub):
         raise Problem(422, later("No agent of that name keeps its own memory."), "agent")
     if shelf.whose == "workspace":
@@ -83,6 +83,6 @@ async def state(hub: Hub, actor: Actor) -> Switch:
 
 
 async def switch(hub: Hub, actor: Actor, wanted: Switch) -> Switch:
-    require_command(hub, actor, "memory")
+    await require_command(hub, actor, "memory")
     await hub.toolset(Memory).switch(actor.own_id, off=not wanted.on)
     return wanted

@@ -66,7 +66,7 @@ async def get(hub: Hub, actor: Actor, job_id: int) -> Schedule:
 
 
 async def make(hub: Hub, actor: Actor, new: NewSchedule) -> Schedule:
-    require_command(hub, actor, "remind" if new.reminder else "schedule")
+    await require_command(hub, actor, "remind" if new.reminder else "schedule")
     given = new.model_dump(exclude={"reminder"})
     options = {name: ", ".join(value) if isinstance(value, list) else value for name, value in given.items() if value}
     private = await hub.db.read(private_chats, actor.person.id)
@@ -92,7 +92,7 @@ async def make(hub: Hub, actor: Actor, new: NewSchedule) -> Schedule:
 async def change(hub: Hub, actor: Actor, job_id: int, action: str) -> None:
     """Pause, resume, run or delete."""
     job = await hub.db.read(_find, actor, job_id)
-    require_command(hub, actor, "remind" if job.task.reminder else "schedule")
+    await require_command(hub, actor, "remind" if job.task.reminder else "schedule")
     await _ask(hub, actor, commands.Request(action, job_id, "", {}))
     if actor.admin:
         await hub.db.write(note, actor, f"schedule.{action}", job_id, job.workspace_id)

@@ -70,7 +70,7 @@ async def switch(hub: Hub, actor: Actor, name: str, wanted: SkillSwitch) -> Skil
             await asyncio.to_thread(disable_skills, hub.home, disabled - {name} if wanted.on else disabled | {name})
         await hub.db.write(note, actor, "skill.enable" if wanted.on else "skill.disable", name)
     else:
-        commanding.require_command(hub, actor, "skills")
+        await commanding.require_command(hub, actor, "skills")
         await hub.toolset(Skills).catalogue.change(stored.switch, actor.person.id, name, on=wanted.on)
     return await get(hub, actor, name)
 

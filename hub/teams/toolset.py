@@ -36,6 +36,7 @@ class ChatHistory(HubToolset):
     _keeping: frozenset[int] = frozenset()  # accounts with a group whose lines are kept
 
     async def run(self) -> None:
+        self.shop.db.news.on_change("history", self.refresh)
         while True:
             with suppress(Unavailable):
                 await self.refresh()

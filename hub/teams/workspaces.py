@@ -40,9 +40,19 @@ class Workspaces:
         self._db, self._config, self._links, self._vault, self._run = db, config, links, vault, run
         self._running: dict[str, tuple[Link, asyncio.Task[None]]] = {}
         self._changing = asyncio.Lock()
+        db.news.on_change("workspaces", self._follow)
+
+    async def _follow(self, replaced: str = "") -> None:
+        """Do as another process has done."""
+        async with self._changing:
+            for name in self._running.keys() - ((await self._db.read(teams.installed)).keys() - {replaced}):
+                await self._disconnect(name)
+            await self.start()
 
     async def start(self) -> None:
         for name, modelled_on in (await self._db.read(teams.installed)).items():
+            if name in self._running:
+                continue
             try:
                 self._connect(name, modelled_on, json.loads(await self._vault.get(_owner(name), _CREDENTIALS) or ""))
             except Unreadable as error:
@@ -77,6 +87,7 @@ class Workspaces:
 
         async with self._changing:
             await self._db.write(forget)
+            self._db.news.tell("workspaces")
             await self._disconnect(name)
 
     async def _add(self, given: Mapping[str, str], installer: str) -> Added:
@@ -110,6 +121,7 @@ class Workspaces:
         async with self._changing:
             await self._vault.put(_owner(name), _CREDENTIALS, json.dumps(given))
             admin_code = await self._db.write(install)
+            self._db.news.tell("workspaces", name)
             await self._disconnect(name)
             self._connect(name, modelled_on, given)
         return Added(name, admin_code)

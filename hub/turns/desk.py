@@ -171,6 +171,7 @@ class Desk:
 
     async def keep_history(self, here: Conversation, *, on: bool) -> None:
         await self._db.write(teams.set_history, teams.scope_of(here), on=on)
+        self._db.news.tell("history")
         await self.toolset(ChatHistory).refresh()
 
     async def shareable(self, ctx: Context, name: str) -> tuple[str, str]:

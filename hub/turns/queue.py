@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Container, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Coroutine, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import structlog
@@ -26,6 +26,7 @@ from storage.database import Unavailable
 from storage.inbox import Message
 
 log = structlog.get_logger()
+JOBS = "jobs"
 ALONE_AFTER = 2  # crashes; the third can then be blamed on this turn and no other
 
 
@@ -51,14 +52,37 @@ class Queue:
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
         self._giving_way: set[int] = set()  # conversations whose job is only waiting or reading
+        self.interrupt = shop.db.news.everywhere("interrupt", self._interrupt_here)
+        self._make_way = shop.db.news.everywhere("make way", self._make_way_here)
         self.desk = Desk(shop, config, agent.toolsets, self.interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
         self.draining = False
+        # The seam. A cluster replaces both, and wakes the lane in whichever process gets the conversation.
+        self.has_work: Callable[[int], None] = self.turns.wake
+        self.has_room: Callable[[int, Hashable], bool] = lambda conversation_id, share: True
+        shop.db.news.on("express", self._hurry_if_held)
 
-    def wake(self, conversation_id: int, *, express: bool = False) -> None:
-        (self.express if express else self.turns).wake(conversation_id)
-        if conversation_id in self._giving_way and not express:
+    def submit(self, conversation_id: int) -> None:
+        self.has_work(conversation_id)
+
+    def wake(self, conversation_id: int) -> None:
+        """For a person's message, which goes ahead of a job."""
+        self.has_work(conversation_id)
+        self._make_way(conversation_id)
+
+    def hurry(self, conversation_id: int, account_id: int) -> None:
+        """For an express row. The account's holder takes it, since every slot for turns may be in use."""
+        if not self._hurry_if_held(conversation_id, account_id):
+            self._db.news.tell("express", conversation_id, account_id)
+
+    def _hurry_if_held(self, conversation_id: int, account_id: int) -> bool:
+        if held := not self._shop.links.shared or bool(self._shop.links.holding(account_id)):
+            self.express.wake(conversation_id)
+        return held
+
+    def _make_way_here(self, conversation_id: int) -> None:
+        if conversation_id in self._giving_way:
             self._running[conversation_id].cancel()
 
     @contextmanager
@@ -72,19 +96,20 @@ class Queue:
 
     async def resume(self, only_account: int | None = None) -> None:
         """Pick up what an earlier process left."""
-        work = [(conversation, False) for conversation in await self._db.read(turns.running_conversations)]
-        for conversation, express in work + await self._db.read(inbox.waiting_conversations):
-            if not only_account or (await self._db.read(conversations.get, conversation)).account.id == only_account:
-                self.wake(conversation, express=express)
+        work = [(*each, False) for each in await self._db.read(turns.running_conversations)]
+        for conversation_id, account_id, express in work + await self._db.read(inbox.waiting_conversations):
+            if only_account in (None, account_id):
+                self._hurry_if_held(conversation_id, account_id) if express else self.submit(conversation_id)
 
     async def close(self) -> None:
         """Stop, and take back the attempts of unfinished turns: this is no crash."""
         await self.turns.close()
         await self.express.close()
-        for turn in self._counted.values():
-            await self._db.write(turns.set_attempts, turn.id, turn.attempts - 1)
+        with suppress(Unavailable):
+            for turn in [*self._counted.values()]:
+                await self._db.write(turns.set_attempts, turn.id, turn.attempts - 1)
 
-    def interrupt(self, conversation_id: int) -> None:
+    def _interrupt_here(self, conversation_id: int) -> None:
         self._counted.pop(conversation_id, None)
         if task := self._running.get(conversation_id):
             task.cancel()
@@ -93,7 +118,7 @@ class Queue:
         if row := await self._db.read(inbox.next_express, conversation_id):
             await self.desk.handle(row)
             if row.kind == "stop":
-                self.turns.wake(conversation_id)
+                self.submit(conversation_id)
         return row is not None
 
     async def _step(self, conversation_id: int) -> bool:
@@ -103,6 +128,8 @@ class Queue:
         if (chat := (conversation.account.id, conversation.chat)) in self.jobs.posting:
             await self.jobs.settle(chat)
         first = await self._db.read(inbox.get, interrupted.inbox_id) if interrupted else head[0]
+        if not self.has_room(conversation_id, JOBS if first.kind == "job" else chat):
+            return False
         alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
         if first.kind == "job":
             await self._supervise(conversation, self.jobs.carry_out(conversation, first, alone=alone))
@@ -136,7 +163,7 @@ class Queue:
                 )
 
     async def run_job(self, here: Conversation, start: StartJob, make: Callable[[Claim], Turn], *, alone: bool) -> None:
-        async with self._gate.enter((here.account.id, here.chat, "jobs"), alone=alone):  # not a slot of its chat's
+        async with self._gate.enter((here.account.id, here.chat, JOBS), alone=alone):  # not a slot of its chat's
             if not self.draining:
                 await self._run(here, start, make)
 

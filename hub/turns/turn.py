@@ -20,8 +20,8 @@ from commands.limits import over_budget
 from commands.voice import later
 from hub import logs, records
 from hub.delivery.courier import Courier
-from hub.delivery.previews import Previews
-from hub.links import Links
+from hub.delivery.previews import Previewer
+from hub.links import Link, Links
 from hub.records import Recipient
 from hub.tasks import Background, back_off
 from hub.turns.claiming import Claim
@@ -51,7 +51,7 @@ NOTICES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workshop:
     """What every turn works with."""
 
@@ -62,6 +62,7 @@ class Workshop:
     courier: Courier
     background: Background
     resources: Resources
+    preview: Callable[[Link, Recipient, int], Previewer]  # for a turn with that epoch
 
 
 class Turn:
@@ -77,7 +78,7 @@ class Turn:
         self.can_ask = True
         self.destinations: Sequence[Conversation] = (conversation,)
         self._default_language = default_language
-        self._previews: Previews | None = None
+        self._previews: Previewer | None = None
 
     @property
     def folder(self) -> Path:
@@ -91,7 +92,7 @@ class Turn:
         locales = (self._claim.person.language, message.sender.locale, self._default_language)
         self.to = Recipient.answering(message, self._conversation, opener.id, *locales)
         if link := shop.links.by_account.get(self._conversation.account.id):
-            self._previews = Previews(shop.db, shop.courier, shop.background, link, self.to, self._write)
+            self._previews = shop.preview(link, self.to, self._claim.epoch)
 
     def end_previews(self) -> None:
         if self._previews:

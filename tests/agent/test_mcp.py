@@ -212,7 +212,7 @@ async def test_each_person_uses_a_secret_that_nobody_can_read(start, running, us
     model.play(Answer(tool=("mcp__shop__whoami", {})))
     assert "needs your approval" in await reply(telegram, "9", "who am I?", "1", group=True)
     assert "plum-" not in everything_stored(hub) + str(model.calls) + str(telegram.bubbles)
-    assert not any(b"plum-" in file.read_bytes() for file in hub.home.glob("hubbub.db*"))
+    assert b"plum-" not in hub.stored_bytes()
     quoted = telegram.message(await telegram.say("1", "1", "/secret SHOP_KEY plum-again"))
     await telegram.say("1", "1", "ref1x", reply_to_message=quoted)
     await telegram.wait_for("1", "ack1x")

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tests.harness import OPEN, free_port
+from tests.harness import NO_ENGINE, OPEN, free_port
 from tests.simulators.base import Platform
 from tests.simulators.model import Model
 
@@ -33,7 +33,7 @@ class Bot(ABC):
     def __init__(self, venv: Path, home: Path, model: Model, *platforms: Platform) -> None:
         self.venv, self.home, self.model, self.platforms = venv, home, model, platforms
         self.port = free_port()
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", "DOCKER_HOST": NO_ENGINE}
         self.log = home.with_suffix(".log")
 
     @abstractmethod

@@ -232,6 +232,6 @@ class ChannelContract:
         await platform.drop_connection()
         await until(platform.connected.is_set)
         assert await asyncio.wait_for(hub.signal(signal.SIGTERM), 20) == 0
-        stored = hub.log + b"".join(file.read_bytes() for file in hub.home.glob("hubbub.db*")).decode("latin-1")
+        stored = hub.log + hub.stored_bytes().decode("latin-1")
         assert [key for key in self.secrets if platform.settings()[key] in stored] == []
         assert "Traceback" not in hub.log

@@ -98,7 +98,7 @@ async def test_u4_a_reply_address_survives_a_restart_but_is_not_stored_readably(
     await hub.start()
     await platform.wait_for(CHAT, "ack1x")
     [session] = platform._sessions
-    assert session.encode() not in b"".join(file.read_bytes() for file in hub.home.glob("hubbub.db*"))
+    assert session.encode() not in hub.stored_bytes()
 
 
 async def test_an_answer_costs_no_api_call_without_a_card_template(serve, platform, model):

@@ -97,10 +97,8 @@ async def test_u1_keys_in_the_environment_are_enough(serve, telegram, model):
     assert "ack1x" in await reply(telegram, "1", "ref1x")
 
 
-async def test_a_second_service_is_refused(serve, database_url):
-    first = await serve(database={"url": database_url})
-    second = await serve(start=False, database={"url": database_url}) if database_url else first
-    code, _, err = await second.cli("serve")
+async def test_a_second_service_is_refused_on_sqlite(serve):
+    code, _, err = await (await serve(database={})).cli("serve")
     assert code == 1
     assert "another Hubbub is" in err
 

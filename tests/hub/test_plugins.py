@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
+import httpx
 import pytest
 import yaml
 from langchain_core.messages import HumanMessage
@@ -238,6 +239,17 @@ async def test_a_provider_takes_rights_away_and_never_gives_any(serve, telegram,
     assert ("write_file" in model.calls[-1].tools, model.calls[-1].body["model"]) == (True, "scripted")
     answers["2"] = Rights(models=("huge",))
     assert "may not answer" in await reply(telegram, "2", "hi")
+
+
+async def test_a_provider_also_limits_the_api(serve, telegram, answers):
+    hub = await serve(telegram, plugins=[entry("Directory", required=True)])
+    await reply(telegram, "1", "hi")
+    [person] = hub.rows("SELECT person_id FROM identities WHERE user_id = '1'")
+    token = await hub.service.db.write(tokens.issue, "api", person["person_id"])
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}) as client:
+        assert (await client.get(url := f"http://127.0.0.1:{hub.port}/api/v1/memory")).status_code == 200
+        answers["1"] = Rights(commands=("help",))
+        assert (await client.get(url)).status_code == 403
 
 
 async def test_a_provider_limits_skills_person_by_person_and_sub_agents_too(serve, telegram, model, answers):

@@ -53,10 +53,6 @@ async def both(hub, slack, other):
     return hub
 
 
-def on_disk(hub):
-    return b"".join(file.read_bytes() for file in hub.home.glob("hubbub.db*"))
-
-
 async def test_a_team_added_by_its_token_starts_at_once_on_the_same_socket(hub, slack, other):
     code, out, _ = await hub.cli("workspace", "add", stdin=f" {other.bot_token}\n\n")
     assert (code, "slack-T2 is added" in out) == (0, True)
@@ -65,7 +61,7 @@ async def test_a_team_added_by_its_token_starts_at_once_on_the_same_socket(hub, 
     assert "now the admin" not in await reply(slack, "3", admin_code)
     assert "now the admin" in await reply(other, "2", admin_code)
     assert slack.sockets == 1
-    assert other.bot_token.encode() not in on_disk(hub)
+    assert other.bot_token.encode() not in hub.stored_bytes()
     assert "tokens are erased" in await reply(slack, "1", "!workspace remove slack-T2")
     assert not hub.rows("SELECT 1 FROM secrets")
     assert (await hub.health())["channels"] == {"slack": "up"}
@@ -74,7 +70,7 @@ async def test_a_team_added_by_its_token_starts_at_once_on_the_same_socket(hub, 
 
 async def test_wrong_tokens_and_tokens_in_a_chat_add_nothing(hub, slack, other):
     assert "do not belong in a chat" in await reply(slack, "1", f"!workspace add {other.bot_token}")
-    assert other.bot_token.encode() not in on_disk(hub)
+    assert other.bot_token.encode() not in hub.stored_bytes()
     assert "needs server.public" in await reply(slack, "1", "!workspace invite")
     other.revoked = True
     for token, problem in ((other.bot_token, "uninstalled"), (slack.bot_token, "in config.yaml already")):
@@ -85,7 +81,7 @@ async def test_wrong_tokens_and_tokens_in_a_chat_add_nothing(hub, slack, other):
 
 async def test_an_invitation_works_once(hub, slack, other):
     invitation = await invited(hub, slack)
-    assert invitation["state"].encode() not in on_disk(hub)
+    assert invitation["state"].encode() not in hub.stored_bytes()
     assert await come_back(invitation, error="access_denied") == (400, "Nothing was installed.")
     assert "wrong, used or expired" in (await come_back(invitation, state="", code=other.agree_to_install("2")))[1]
     assert (await come_back(invitation, code=other.agree_to_install("2")))[0] == 200

@@ -7,9 +7,8 @@ import asyncpg
 import pytest
 from sqlalchemy import make_url
 
-from hub.home import StartError
 from storage import accounts
-from storage.database import Unavailable, open_database
+from storage.database import StorageError, Unavailable, open_database
 from tests.harness import reply, until
 
 
@@ -97,8 +96,8 @@ async def test_an_idle_service_notices_an_outage_and_takes_its_lock_again(serve,
     finally:
         await asyncio.to_thread(postgres.control, "start")
     await database_is(hub, "up")
-    with pytest.raises(StartError, match="another Hubbub"):
-        await serve(database={"url": url})
+    with pytest.raises(StorageError, match="another Hubbub"):
+        await open_database(url, hub.home)
     assert "ack1x" in await reply(telegram, "1", "ref1x")
 
 

@@ -80,6 +80,7 @@ class Catalogue:
         self._settings: Sections | None = None
         self._changing = asyncio.Lock()
         self._ready = asyncio.Event()
+        self._db.news.on_change("skills", self.load)
 
     async def view(self, who: Requester, settings: Sections, profile: Profile) -> View:
         """A person's own skills are only in their private chats, since others could ask what they say."""
@@ -96,6 +97,11 @@ class Catalogue:
         return view
 
     async def reload(self) -> None:
+        """In every process."""
+        self._db.news.tell("skills")
+        await self.load()
+
+    async def load(self) -> None:
         async with self._changing:
             try:
                 await self._read_choices()
@@ -111,6 +117,7 @@ class Catalogue:
         """Store a person's or an admin's choice. It holds from every turn's next step."""
         async with self._changing:
             result = await self._db.write(query, *args, **kwargs)
+            self._db.news.tell("skills")
             await self._read_choices()
         return result
 

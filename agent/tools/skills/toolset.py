@@ -33,7 +33,7 @@ class Skills(Toolset):
         self._read_by_parent: dict[Path, list[str]] = {}
 
     async def run(self) -> None:
-        await self.catalogue.reload()
+        await self.catalogue.load()
 
     def finished(self, turn: Turn) -> None:
         self._read_by_parent.pop(turn.folder, None)

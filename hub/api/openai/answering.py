@@ -7,7 +7,7 @@ from hub.api.openai.attending import Attended
 from hub.api.types.chat import Delta, End, Run, Stored
 from hub.services.core import Problem
 
-_STATUS = {"over_budget": 429, "too_long": 400, "refused": 400, "stopped": 409, "no_model": 503, "": 400}
+_STATUS = {"over_budget": 429, "too_long": 400, "refused": 400, "stopped": 409, "denied": 403, "no_model": 503, "": 400}
 
 
 class Answer:

@@ -63,6 +63,15 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "leases",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("process", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_leases")),
+        sa.UniqueConstraint("name", name=op.f("uq_leases_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "mcp_listings",
         sa.Column("id", Id, nullable=False),
         sa.Column("link", sa.Text(), nullable=False),
@@ -70,6 +79,29 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_mcp_listings")),
         sa.UniqueConstraint("link", name=op.f("uq_mcp_listings_link")),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "memory_arrivals",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=True),
+        sa.Column("core", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_arrivals")),
+        sa.UniqueConstraint("user_id", "channel", "agent", "digest", name=op.f("uq_memory_arrivals_user_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "memory_copies",
+        sa.Column("service", sa.Text(), nullable=False),
+        sa.Column("shelf_id", Id, nullable=False),
+        sa.Column("fact_id", Id, nullable=False),
+        sa.Column("remote", sa.Text(), nullable=False),
+        sa.Column("held_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("service", "shelf_id", "fact_id", name=op.f("pk_memory_copies")),
     )
     op.create_table(
         "memory_passages",
@@ -99,8 +131,21 @@ def upgrade() -> None:
         sa.Column("last_number", sa.Integer(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("cleared_through", Id, nullable=False),
+        sa.Column("revision", Id, nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_shelves")),
         sa.UniqueConstraint("scope", "agent", "kind", name=op.f("uq_memory_shelves_scope")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "processes",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("home", sa.Text(), nullable=False),
+        sa.Column("beat_at", sa.Double(), nullable=False),
+        sa.Column("gone", sa.Boolean(), nullable=False),
+        sa.Column("channels", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_processes")),
+        sa.UniqueConstraint("name", name=op.f("uq_processes_name")),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -145,6 +190,17 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_accounts_workspace_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_accounts")),
         sa.UniqueConstraint("platform", "bot_id", name=op.f("uq_accounts_platform")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "alerts",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("workspace_id", Id, nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("sent_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], name=op.f("fk_alerts_workspace_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_alerts")),
+        sa.UniqueConstraint("workspace_id", "subject", name=op.f("uq_alerts_workspace_id")),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -551,6 +607,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_schedule_posts")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_schedule_posts_outbox_id"), "schedule_posts", ["outbox_id"], unique=False)
     op.create_index(op.f("ix_schedule_posts_run_id"), "schedule_posts", ["run_id"], unique=False)
     op.create_index(op.f("ix_schedule_posts_state"), "schedule_posts", ["state"], unique=False)
     op.create_table(
@@ -593,6 +650,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_turns")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_turns_inbox_id"), "turns", ["inbox_id"], unique=False)
     op.create_index(op.f("ix_turns_thread_id"), "turns", ["thread_id"], unique=False)
     op.create_index(
         "one_running_turn",
@@ -626,6 +684,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_memory_facts_digest"), "memory_facts", ["digest"], unique=False)
+    op.create_index(op.f("ix_memory_facts_turn_id"), "memory_facts", ["turn_id"], unique=False)
     op.create_index("memory_profiles", "memory_facts", ["shelf_id", "state", "core", "id"], unique=False)
     op.create_table(
         "schedule_runs",
@@ -647,6 +706,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_schedule_runs_inbox_id"), "schedule_runs", ["inbox_id"], unique=False)
     op.create_index(op.f("ix_schedule_runs_schedule_id"), "schedule_runs", ["schedule_id", "id"], unique=False)
+    op.create_index(op.f("ix_schedule_runs_turn_id"), "schedule_runs", ["turn_id"], unique=False)
     op.create_table(
         "transcript",
         sa.Column("id", Id, nullable=False),
@@ -661,6 +721,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_transcript_thread_id"), "transcript", ["thread_id", "id"], unique=False)
+    op.create_index(op.f("ix_transcript_turn_id"), "transcript", ["turn_id"], unique=False)
     op.create_table(
         "memory_vectors",
         sa.Column("id", Id, nullable=False),
