@@ -22,7 +22,6 @@ from yarl import URL
 from agent.settings import Sections
 from channels.contract import Channel
 from channels.settings import ChannelSettings, listed
-from hub.cluster.settings import ClusterSettings
 from hub.keeping.settings import RetentionSettings
 from hub.plugins.settings import PluginEntry
 from hub.schedules.settings import ScheduleSettings
@@ -119,7 +118,6 @@ class Settings(Sections):
     schedules: ScheduleSettings = ScheduleSettings()
     teams: TeamSettings = TeamSettings()
     logging: Logging = Logging()
-    cluster: ClusterSettings = ClusterSettings()
     metrics: MetricsSettings = MetricsSettings()
     tracing: TracingSettings = TracingSettings()
     alerts: AlertSettings = AlertSettings()
