@@ -1,11 +1,18 @@
-"""What a network failure means for a send, on any platform."""
+"""HTTP and WebSockets as every adapter uses them, and what their failures mean for a send."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import aiohttp
+from yarl import URL
 
-from channels.errors import RetryLater, UnknownOutcome
+from channels.errors import ChannelError, Rejected, RetryLater, TooLarge, UnknownOutcome
+
+HANDSHAKE_SECONDS = 15.0
+CLOSE_SECONDS = 1.0
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)  # reading odd JSON
 
 
 @contextmanager
@@ -19,5 +26,42 @@ def network(peer: str) -> Iterator[None]:
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
         cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
         raise RetryLater(f"cannot reach {peer}: {cause}") from None
+    except aiohttp.WSServerHandshakeError as error:
+        why = (error.headers or {}).get("handshake-msg") or f"HTTP {error.status}"
+        raise RetryLater(f"{peer} refused the socket: {why}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise UnknownOutcome(f"no answer from {peer}: {type(error).__name__}") from None
+
+
+def http_failure(peer: str, status: int, retry_after: str = "") -> ChannelError:
+    """For an answer that says no more than its status. A gateway that gives up may have passed the request on."""
+    reason = f"{peer} answered HTTP {status}"
+    if status in (408, 429, 503):
+        return RetryLater(reason, int(retry_after) if retry_after.isdecimal() else 0)
+    return (UnknownOutcome if status >= 500 else TooLarge if status == 413 else Rejected)(reason)
+
+
+def check(peer: str, response: aiohttp.ClientResponse) -> None:
+    if response.status >= 300:
+        raise http_failure(peer, response.status, response.headers.get("Retry-After", ""))
+
+
+async def fetch(http: aiohttp.ClientSession, peer: str, url: str | URL, **options: Any) -> AsyncIterator[bytes]:
+    with network(peer):
+        async with http.get(url, **options) as response:
+            check(peer, response)
+            async for chunk in response.content.iter_any():
+                yield chunk
+
+
+async def open_socket(
+    http: aiohttp.ClientSession, peer: str, url: str | URL, close_seconds: float = CLOSE_SECONDS, **options: Any
+) -> aiohttp.ClientWebSocketResponse:
+    with network(peer):
+        async with asyncio.timeout(HANDSHAKE_SECONDS):
+            return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=close_seconds), **options)
+
+
+def why_lost(peer: str, socket: aiohttp.ClientWebSocketResponse) -> str:
+    deaf = isinstance(socket.exception(), TimeoutError)
+    return f"{peer} stopped answering pings" if deaf else f"the connection to {peer} was cut"

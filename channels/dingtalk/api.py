@@ -11,7 +11,7 @@ import orjson
 from yarl import URL
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, TooLarge, UnknownOutcome, Unreachable
-from channels.transport import network
+from channels.transport import fetch, network
 
 Json = dict[str, Any]
 
@@ -24,6 +24,10 @@ class _StaleToken(RetryLater):
     pass
 
 
+class Expired(Rejected):
+    """The reply address no longer works, which can happen before the time that it names."""
+
+
 _TOO_FAST = re.compile(r"QpsLimit|too\.?fast|too\.many|^(130101|410100|90018)$", re.IGNORECASE)
 _KINDS: dict[str, type[ChannelError]] = {
     r"InvalidAuthentication|40014|42001": _StaleToken,
@@ -31,6 +35,7 @@ _KINDS: dict[str, type[ChannelError]] = {
     r"invalid\.openConversationId|staffId\.notExisted|robot\.oto\.notExist": Unreachable,
     r"chatbotId\.notAllow\.sendOTO|bot\.forbidden\.sendMessage": Unreachable,
     r"40006": TooLarge,
+    r"300001": Expired,
 }
 
 
@@ -87,12 +92,8 @@ class Api:
 
     async def download(self, code: str) -> AsyncIterator[bytes]:
         found = await self.robot("messageFiles/download", {"downloadCode": code})
-        with network("DingTalk's file store"):
-            async with self.http.get(URL(found["downloadUrl"], encoded=True), timeout=TRANSFER) as response:
-                if not response.ok:
-                    raise RetryLater(f"DingTalk's file store answered HTTP {response.status}")
-                async for chunk in response.content.iter_any():
-                    yield chunk
+        async for chunk in fetch(self.http, "DingTalk's file store", URL(found["downloadUrl"], encoded=True)):
+            yield chunk
 
     async def _sign(self, path: str, body: Json) -> Json:
         try:

@@ -11,7 +11,7 @@ from pydantic import Field, SecretStr
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Rate, Streaming
 from channels.dingtalk import connection, render
-from channels.dingtalk.api import TOO_FAST_SECONDS, Api, Json
+from channels.dingtalk.api import TOO_FAST_SECONDS, Api, Expired, Json
 from channels.dingtalk.cards import MAX_CARD, Cards
 from channels.dingtalk.routes import Routes
 from channels.errors import Parked, PreviewGone, Rejected, RetryLater, UnknownOutcome, Unreachable
@@ -78,9 +78,11 @@ class DingTalk(Channel[DingTalkSettings]):
             try:
                 await self._api.reply(route.webhook, {"msgtype": "markdown", "markdown": content})
                 return ""
-            except Rejected as refusal:  # it can expire before the time that it names
+            except Rejected as refusal:
+                if not (isinstance(refusal, Expired) or self._can_push(to)):
+                    raise  # parked, it would hold up all that follows for ever
                 log.info("A DingTalk reply address failed, so the robot API takes over: %s", refusal)
-        if not (to.group or route.staff_id):
+        if not self._can_push(to):
             raise Parked("the reply address has expired, and DingTalk gave no staff id to push to")
         return await self._push(to, "sampleMarkdown", content)
 

@@ -10,11 +10,11 @@ import dingtalk_stream as sdk  # type: ignore[import-untyped]
 import orjson
 
 from channels.contract import Inbox
-from channels.dingtalk.api import CALL, Api
-from channels.dingtalk.inbound import MALFORMED, to_inbound
+from channels.dingtalk.api import Api
+from channels.dingtalk.inbound import to_inbound
 from channels.dingtalk.routes import Routes
 from channels.errors import RetryLater
-from channels.transport import network
+from channels.transport import MALFORMED, open_socket, why_lost
 
 log = logging.getLogger(__name__)
 _unheard = logging.Logger("dingtalk_stream", logging.CRITICAL)  # the SDK logs whole frames, and warns of every ping
@@ -36,10 +36,7 @@ async def listen(api: Api, routes: Routes, inbox: Inbox) -> None:
     router = sdk.DingTalkStreamClient(credential=None, logger=_unheard)
     router.register_callback_handler(sdk.ChatbotMessage.TOPIC, _Store(inbox, routes))
     url = await api.socket_url(sdk.ChatbotMessage.TOPIC)
-    with network("DingTalk"):
-        async with asyncio.timeout(CALL.total):
-            closing = aiohttp.ClientWSTimeout(ws_close=0.2)
-            socket = await api.http.ws_connect(url, heartbeat=HEARTBEAT_SECONDS, timeout=closing)
+    socket = await open_socket(api.http, "DingTalk", url, close_seconds=0.2, heartbeat=HEARTBEAT_SECONDS)
     router.websocket = SimpleNamespace(send=socket.send_str)
     retired = asyncio.Event()
 
@@ -59,5 +56,4 @@ async def listen(api: Api, routes: Routes, inbox: Inbox) -> None:
             if received.type is aiohttp.WSMsgType.TEXT:
                 tasks.create_task(route(received.data))
     if not retired.is_set():
-        silent = isinstance(socket.exception(), TimeoutError)
-        raise RetryLater("DingTalk stopped answering pings" if silent else "the connection to DingTalk was cut")
+        raise RetryLater(why_lost("DingTalk", socket))

@@ -10,10 +10,10 @@ from dingtalk_stream import ChatbotMessage  # type: ignore[import-untyped]
 from channels.dingtalk.api import Json
 from channels.dingtalk.routes import Route, Routes
 from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.transport import MALFORMED
 
 log = logging.getLogger(__name__)
 
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 GROUP = "2"
 
 # For each kind of media, the name and type to use when the message gives none.

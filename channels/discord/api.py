@@ -3,7 +3,6 @@
 Not the SDK's client: its address is global to the process, and it retries and sleeps inside a call.
 """
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 import aiohttp
@@ -20,7 +19,7 @@ from channels.errors import (
     UnknownOutcome,
     Unreachable,
 )
-from channels.transport import network
+from channels.transport import http_failure, network
 
 Json = dict[str, Any]
 
@@ -29,6 +28,11 @@ FILE_SECONDS = 600.0
 BAD_TOKEN = "Discord refuses bot_token: reset it on the Bot page of the developer portal"
 USER_AGENT = f"DiscordBot (https://github.com/Rapptz/discord.py, {discord.__version__})"
 
+
+class NoReplies(Rejected):
+    """Replying needs the permission Read Message History."""
+
+
 _REFUSALS: dict[int, type[Rejected]] = {
     10003: Unreachable,  # unknown channel
     10008: PreviewGone,  # unknown message
@@ -36,6 +40,7 @@ _REFUSALS: dict[int, type[Rejected]] = {
     50007: Unreachable,  # private messages refused
     50083: PreviewGone,  # archived thread, which a new message reopens
     50278: Unreachable,  # no server in common
+    160002: NoReplies,
     160005: Unreachable,  # locked thread
 }
 
@@ -48,8 +53,8 @@ def _classify(response: aiohttp.ClientResponse, body: bytes) -> ChannelError:
         answer = orjson.loads(body)
         reason, wait = f"Discord says: {answer['message']}", float(answer.get("retry_after", 0))
     except (ValueError, KeyError, TypeError):
-        asked = response.headers.get("Retry-After", "")
-        return RetryLater(f"HTTP {status} came in place of Discord's answer", int(asked) if asked.isdecimal() else 0)
+        failure = http_failure("a gateway in Discord's place", status, response.headers.get("Retry-After", ""))
+        return RetryLater(str(failure)) if isinstance(failure, Rejected) else failure  # no fault of this message
     if status == 401:
         return BadCredentials(BAD_TOKEN)
     if status == 429:
@@ -77,13 +82,3 @@ class Api:
             return orjson.loads(answer) if response.status != 204 else None
         except ValueError:
             raise UnknownOutcome("the answer did not come from Discord: check api_base") from None
-
-    async def download(self, url: str) -> AsyncIterator[bytes]:
-        """The address is signed, so it needs no token."""
-        with network("Discord's file server"):
-            async with self.http.get(url) as response:
-                if response.status != 200:
-                    passing = response.status == 429 or response.status >= 500
-                    raise (RetryLater if passing else Rejected)(f"the download got HTTP {response.status}")
-                async for chunk in response.content.iter_any():
-                    yield chunk

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import aiohttp
 import orjson
@@ -12,15 +14,18 @@ from pydantic import SecretStr
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, MenuItem, Rate, Streaming
 from channels.discord import render
-from channels.discord.api import FILE_SECONDS, Api, Json
+from channels.discord.api import FILE_SECONDS, Api, Json, NoReplies
 from channels.discord.listening import Listener
 from channels.errors import RetryLater, UnknownOutcome
 from channels.markdown import Document
 from channels.messages import Address, Attachment, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
+from channels.transport import fetch
 
 MAX_COMMANDS = 100
 NONCE_LENGTH = 25
+WHERE_THE_BOT_IS = (0, 1)  # servers and its own private chats: it cannot answer in other people's
+SERVER_INSTALL = 0
 LOCALES = {"en": "en-US", "zh": "zh-CN"}
 READS_CONTENT = ApplicationFlags(gateway_message_content=True, gateway_message_content_limited=True).value
 PERMISSIONS = Permissions(
@@ -86,7 +91,7 @@ class Discord(Channel[DiscordSettings]):
         """Sends a message, or overwrites the one with this id."""
         path = f"/channels/{to.chat}/messages"
         if not message_id:
-            return str((await self._api.call("POST", path, content | _envelope(to, key)))["id"])
+            return await _post(to, key, lambda envelope: self._api.call("POST", path, content | envelope))
         try:
             await self._api.call("PATCH", f"{path}/{message_id}", content)
         except UnknownOutcome as error:
@@ -95,14 +100,18 @@ class Discord(Channel[DiscordSettings]):
 
     async def send_file(self, to: Address, upload: Upload) -> str:
         name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", upload.name)  # it goes in a header
-        form = aiohttp.FormData(quote_fields=False)
-        form.add_field("payload_json", orjson.dumps(render.NO_PINGS | _envelope(to, upload.key)).decode())
-        with await asyncio.to_thread(upload.path.open, "rb") as stream:
-            form.add_field("files[0]", stream, filename=name, content_type="application/octet-stream")
-            return str((await self._api.call("POST", f"/channels/{to.chat}/messages", form, FILE_SECONDS))["id"])
+
+        async def attempt(envelope: Json) -> Any:
+            form = aiohttp.FormData(quote_fields=False)
+            form.add_field("payload_json", orjson.dumps(render.NO_PINGS | envelope).decode())
+            with await asyncio.to_thread(upload.path.open, "rb") as stream:
+                form.add_field("files[0]", stream, filename=name, content_type="application/octet-stream")
+                return await self._api.call("POST", f"/channels/{to.chat}/messages", form, FILE_SECONDS)
+
+        return await _post(to, upload.key, attempt)
 
     def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
-        return self._api.download(attachment.ref)
+        return fetch(self.http, "Discord's file server", attachment.ref)  # it is signed, so it needs no token
 
     async def typing(self, to: Address) -> None:
         await self._api.call("POST", f"/channels/{to.chat}/typing")
@@ -118,6 +127,8 @@ class Discord(Channel[DiscordSettings]):
                 "description": description,
                 "description_localizations": {LOCALES[each]: said[each][name] for each in said if each in LOCALES},
                 "options": [{"type": 3, "name": "text", "description": "…"}],
+                "contexts": WHERE_THE_BOT_IS,
+                "integration_types": [SERVER_INSTALL],
             }
             for name, description in next(iter(said.values())).items()
             if re.fullmatch("[a-z0-9_-]{1,32}", name)  # one other name would fail the whole menu
@@ -138,8 +149,11 @@ class Discord(Channel[DiscordSettings]):
         return advice
 
 
-def _envelope(to: Address, key: str) -> Json:
-    envelope: Json = {"nonce": key[-NONCE_LENGTH:], "enforce_nonce": True}
+async def _post(to: Address, key: str, attempt: Callable[[Json], Awaitable[Any]]) -> str:
+    """In a server it is a reply, where the bot may make one."""
+    once: Json = {"nonce": key[-NONCE_LENGTH:], "enforce_nonce": True}
     if to.group and to.route:
-        envelope["message_reference"] = {"message_id": to.route, "fail_if_not_exists": False}
-    return envelope
+        with suppress(NoReplies):
+            reference = {"message_id": to.route, "fail_if_not_exists": False}
+            return str((await attempt(once | {"message_reference": reference}))["id"])
+    return str((await attempt(once))["id"])

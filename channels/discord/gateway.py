@@ -12,9 +12,9 @@ from discord import ConnectionClosed, Intents
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from yarl import URL
 
-from channels.discord.api import BAD_TOKEN, CALL_SECONDS, Api, Json
+from channels.discord.api import BAD_TOKEN, Api, Json
 from channels.errors import BadCredentials, RetryLater
-from channels.transport import network
+from channels.transport import MALFORMED, network, open_socket
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,6 @@ SILENCE_SECONDS = 55.0  # Discord answers a heartbeat about every 41 seconds
 SPARE_LOGINS = 10  # Discord resets the token of a bot that uses up a day's logins
 KEEP_SESSION = 4000  # closing with 1000 would end it
 SESSION_OVER = (4007, 4009)
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 Handlers = Mapping[str, Callable[[Json], None]]
 
@@ -87,14 +86,9 @@ class Socket(DiscordWebSocket):
 @asynccontextmanager
 async def connect(api: Api, bookmark: Bookmark | None, handlers: Handlers) -> AsyncIterator[Socket]:
     url = bookmark.url if bookmark else await _ask_for_gateway(api)
-    with network("Discord"):
-        async with asyncio.timeout(CALL_SECONDS):
-            raw = await api.http.ws_connect(
-                url.with_query(v=10, encoding="json"),
-                max_msg_size=0,  # a large server is announced in one frame
-                autoclose=False,
-                timeout=aiohttp.ClientWSTimeout(ws_close=1),
-            )
+    address = url.with_query(v=10, encoding="json")
+    # No limit on a frame's size: a large server is announced in one.
+    raw = await open_socket(api.http, "Discord", address, max_msg_size=0, autoclose=False)
     socket = Socket(raw, url, api.token, handlers)
     try:
         yield socket

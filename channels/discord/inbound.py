@@ -1,6 +1,7 @@
 """From Discord's messages and interactions to Inbound messages. A thread is a channel, so it is a chat of its own."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from channels.discord.api import Json
 from channels.messages import Attachment, Inbound, Quote, Sender
 
 SPOKEN = (0, 19)  # a message and a reply; other types are system notices or command output
+THREAD_STARTER = 21  # opens a thread, and only points to the message that the thread is about
 COMMAND, PRESS = 2, 3
 _UNREADABLE = {"poll": "poll", "sticker_items": "sticker"}
 
@@ -24,10 +26,10 @@ class Reader:
             self._names.add(role["id"])
 
     def message(self, raw: Json, group: bool) -> Inbound | None:
-        if raw["type"] not in SPOKEN or raw["author"]["id"] == self._me:
+        if raw["type"] not in (*SPOKEN, THREAD_STARTER) or raw["author"]["id"] == self._me:
             return None
         replied = raw.get("referenced_message")
-        answers_us = bool(replied and replied["author"]["id"] == self._me)
+        answers_us = bool(replied and replied["author"]["id"] == self._me and raw["type"] in SPOKEN)
         mentioned = {user["id"] for user in raw["mentions"]} | {*raw["mention_roles"]}
         addressed = not group or answers_us or bool(mentioned & self._names)
         quote, files = None, _attachments(raw)
@@ -65,7 +67,7 @@ class Reader:
         text = re.sub(
             r"<@[!&]?(\d+)>( ?)",
             lambda found: "" if found[1] in self._names else people.get(found[1], found[0].rstrip()) + found[2],
-            raw.get("content", ""),
+            "\n".join(filter(None, [raw.get("content"), *_embedded(raw)])),
         )
         return text.strip()
 
@@ -86,6 +88,14 @@ def interaction(raw: Json) -> Inbound | None:
         sent_at=_time(raw["id"]),
         text=text,
     )
+
+
+def _embedded(raw: Json) -> Iterator[str | None]:
+    """Where alerts and other bots put all that they say. What a person's message embeds is only a link's preview."""
+    author = raw.get("author", {"bot": True})  # a forwarded message names none
+    for embed in raw.get("embeds", ()) if author.get("bot") else ():
+        yield from map(embed.get, ("title", "url", "description"))
+        yield from (f"{field['name']}: {field['value']}" for field in embed.get("fields", ()))
 
 
 def _time(snowflake: str) -> float:

@@ -18,6 +18,7 @@ from channels.discord.api import Api, Json
 from channels.discord.render import NO_PINGS
 from channels.errors import ChannelError, Rejected, RetryLater, UnknownOutcome
 from channels.messages import Inbound
+from channels.transport import MALFORMED
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ class Listener:
     def _fetched(self, group: bool, raw: Json) -> Inbound | None:
         try:
             return self._reader.message(raw, group)
-        except gateway.MALFORMED:
+        except MALFORMED:
             log.warning("Skipped a Discord message that could not be parsed")
             return None
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from discord import AllowedMentions, MessageFlags
 
 from channels.discord.api import Json
-from channels.markdown import Block, Code, Document, to_markdown
+from channels.markdown import Code, Content, Document, Prose, Rule, Span, to_markdown
+from channels.markdown.text import RULE, unlinked
 from channels.messages import Button
 
 MAX_TEXT = 2000
@@ -15,14 +16,28 @@ NO_PINGS: Json = {"allowed_mentions": AllowedMentions.none().to_dict()}  # an ed
 
 
 def text(document: Document) -> str:
-    return to_markdown(Document(tuple(map(_fenceable, document.blocks))), tables=False, headings=3, escape="|")
+    showable = Document(tuple(block._replace(content=_showable(block.content)) for block in document.blocks))
+    return to_markdown(showable, tables=False, headings=3, escape="|", defuse=_no_small_print)
 
 
-def _fenceable(block: Block) -> Block:
-    """Discord has no longer fence: any three backticks end the code."""
-    if isinstance(code := block.content, Code) and "```" in code.text:
-        return block._replace(content=replace(code, text=code.text.replace("``", "`\u200b`\u200b")))
-    return block
+def _no_small_print(text: str) -> str:
+    return text.replace("-# ", "-\u200b# ")
+
+
+def _showable(content: Content) -> Content:
+    match content:
+        case Code(code) if "```" in code:  # Discord has no longer fence: any three backticks end the code
+            return replace(content, text=code.replace("``", "`\u200b`\u200b"))
+        case Prose(spans):
+            return replace(content, spans=tuple(unlinked(spans, _can_mask)))
+        case Rule():  # Discord has none, and would underline all between two
+            return Prose((Span(RULE),))
+    return content
+
+
+def _can_mask(label: str, url: str) -> bool:
+    """Discord shows the brackets of any other link."""
+    return "://" not in label and not url.startswith("mailto:")
 
 
 def message(document: Document, buttons: Sequence[Button] = ()) -> Json:

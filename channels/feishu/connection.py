@@ -13,10 +13,9 @@ from yarl import URL
 from channels.contract import Inbox
 from channels.errors import RetryLater
 from channels.feishu import frames
-from channels.feishu.api import CALL_SECONDS, Api
-from channels.feishu.inbound import MALFORMED
+from channels.feishu.api import Api, Json
 from channels.feishu.intake import Intake
-from channels.transport import network
+from channels.transport import MALFORMED, open_socket, why_lost
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,8 @@ class Connection:
         endpoint = await self._api.endpoint()
         self._follow(endpoint.get("ClientConfig") or {})
         url = URL(endpoint["URL"], encoded=True)
-        async with await self._dial(url) as socket, asyncio.TaskGroup() as tasks:
+        socket = await open_socket(self._api.http, "Feishu", url, heartbeat=HEARTBEAT_SECONDS)
+        async with socket, asyncio.TaskGroup() as tasks:
             self._inbox.connected()
             chores = [
                 tasks.create_task(self._ping(socket, int(url.query["service_id"]))),
@@ -47,18 +47,7 @@ class Connection:
                     tasks.create_task(self._answer(socket, received.data))
             for chore in chores:
                 chore.cancel()
-        deaf = isinstance(socket.exception(), TimeoutError)
-        raise RetryLater("Feishu stopped answering pings" if deaf else "the connection to Feishu was cut")
-
-    async def _dial(self, url: URL) -> aiohttp.ClientWebSocketResponse:
-        with network("Feishu"):
-            try:
-                async with asyncio.timeout(CALL_SECONDS):
-                    closing = aiohttp.ClientWSTimeout(ws_close=1)
-                    return await self._api.http.ws_connect(url, heartbeat=HEARTBEAT_SECONDS, timeout=closing)
-            except aiohttp.WSServerHandshakeError as error:
-                why = error.headers.get("handshake-msg") if error.headers else None
-                raise RetryLater(f"Feishu refused the socket: {why or error.status}") from None
+        raise RetryLater(why_lost("Feishu", socket))
 
     def _follow(self, config: dict[str, int]) -> None:
         self._ping_seconds = max(1, config.get("PingInterval") or self._ping_seconds)
@@ -73,23 +62,23 @@ class Connection:
         began = time.monotonic()
         try:
             frame = frames.Frame.FromString(data)
-            finished = await self._read(frame)
+            answer = await self._read(frame)
         except (frames.DecodeError, *MALFORMED) as error:
             log.warning("Skipped a Feishu frame that could not be parsed (%s)", type(error).__name__)
             return
-        if finished:
+        if answer is not None:
             with suppress(ConnectionError):  # Feishu will repeat it, and the repeat is dropped
-                await socket.send_bytes(frames.acknowledgement(frame, time.monotonic() - began))
+                await socket.send_bytes(frames.acknowledgement(frame, answer, time.monotonic() - began))
 
-    async def _read(self, frame: Any) -> bool:
-        """Whether the frame is due an acknowledgement."""
+    async def _read(self, frame: Any) -> Json | None:
+        """What to put in the frame's acknowledgement, or None if it is due none."""
         if frame.method == frames.CONTROL:
             self._follow(orjson.loads(frame.payload or b"{}"))
-            return False
+            return None
         if (payload := self._joiner.payload(frame)) is None:
-            return False
+            return None
         try:
-            await self._intake.take(orjson.loads(payload))
+            return await self._intake.take(orjson.loads(payload))
         except MALFORMED as error:  # a repeat would be no better
             log.warning("Skipped a Feishu event that could not be parsed (%s)", type(error).__name__)
-        return True
+            return {}

@@ -1,10 +1,12 @@
 """The long connection's protobuf frames, from lark-oapi."""
 
 import sys
+from base64 import b64encode
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
+import orjson
 from cachetools import TTLCache
 
 CONTROL = 0
@@ -33,9 +35,10 @@ def ping(service: int) -> bytes:
     return bytes(frame.SerializeToString())
 
 
-def acknowledgement(frame: Any, seconds_spent: float) -> bytes:
+def acknowledgement(frame: Any, answer: dict[str, Any], seconds_spent: float) -> bytes:
     frame.headers.add(key="biz_rt", value=str(round(seconds_spent * 1000)))
-    frame.payload = b'{"code":200}'
+    data = {"data": b64encode(orjson.dumps(answer)).decode()} if answer else {}
+    frame.payload = orjson.dumps({"code": 200, **data})
     return bytes(frame.SerializePartialToString())
 
 

@@ -9,8 +9,9 @@ import orjson
 
 from channels.feishu.api import Json
 from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.transport import MALFORMED
 
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+BUNDLE = "merge_forward"  # forwarded messages, which are fetched like a quote
 
 # For each kind of media: the field with its key, and the name and type to use when the message gives none.
 _MEDIA = {
@@ -39,12 +40,17 @@ def from_history(item: Json, me: str, *, group: bool) -> Inbound | None:
     return _heard(item, _stored_body(item, me), Sender(item["sender"]["id"]), group=group)
 
 
-def with_quote(message: Inbound, parent: Json, me: str, app_id: str) -> Inbound:
-    """Answering the bot addresses it, and quoting a person's file hands it over."""
+def with_quote(message: Inbound, found: list[Json], me: str, app_id: str) -> Inbound:
+    """Answering the bot addresses it, and quoting a person's file hands it over. A bundle's files cannot be fetched."""
+    parent, *bundled = found
     body, ours = _stored_body(parent, me), parent["sender"]["id"] in (app_id, me)
+    lines = [_stored_body(item, me).text or f"[{item['msg_type']}]" for item in bundled or [parent]]
+    if bundled:  # it gives no names, but who said what still matters
+        speakers = {who: n for n, who in enumerate(dict.fromkeys(item["sender"]["id"] for item in bundled), 1)}
+        lines = [f"Speaker {speakers[item['sender']['id']]}: {line}" for item, line in zip(bundled, lines, strict=True)]
     return replace(
         message,
-        quote=Quote(body.text or f"[{parent['msg_type']}]"),
+        quote=Quote("\n".join(lines)),
         addressed=message.addressed or ours,
         attachments=message.attachments + (() if ours else tuple(body.attachments)),
     )
@@ -68,7 +74,8 @@ def from_press(header: Json, event: Json) -> Inbound | None:
 
 def _heard(message: Json, body: "_Body", sender: Sender, *, group: bool) -> Inbound:
     topic = message.get("thread_id") or ""
-    parent = message.get("parent_id")
+    bundle = body.unsupported == BUNDLE
+    parent = message["message_id"] if bundle else message.get("parent_id")
     return Inbound(
         id=message["message_id"],
         chat=message["chat_id"],
@@ -80,7 +87,7 @@ def _heard(message: Json, body: "_Body", sender: Sender, *, group: bool) -> Inbo
         addressed=not group or any(who == body.me for who, _ in body.mentions.values()),
         quote=Quote("[a message that could not be read]", id=parent) if parent else None,
         attachments=tuple(body.attachments),
-        unsupported=body.unsupported,
+        unsupported="" if bundle else body.unsupported,
         # A topic is reached only by replying inside it, so its root stands by in case this message is recalled.
         route=f"{message['message_id']} {(topic and message.get('root_id')) or ''}".strip(),
     )
@@ -127,7 +134,7 @@ class _Body:
         return ""
 
     def _post(self, content: Json) -> str:
-        post = content if {"content", "content_v2"} & content.keys() else next(iter(content.values()))  # by locale
+        post = content if {"content", "content_v2"} & content.keys() else next(iter(content.values()), {})  # by locale
         lines = ["".join(map(self._node, row)) for row in post.get("content_v2") or post["content"]]
         for file in content.get("files") or ():
             self._attach("file", file)

@@ -8,18 +8,20 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
+import orjson
 from aiolimiter import AsyncLimiter
 from cachetools import LRUCache
 
 from channels.contract import Inbox, Seen
 from channels.errors import ChannelError
 from channels.feishu.api import MESSAGES, Api, Json, message_path
-from channels.feishu.inbound import MALFORMED, from_event, from_history, from_press, with_quote
+from channels.feishu.inbound import from_event, from_history, from_press, with_quote
 from channels.messages import Inbound
+from channels.transport import MALFORMED
 
 log = logging.getLogger(__name__)
 
-QUOTE_SECONDS = 2  # an event is due its acknowledgement in three
+FETCH_SECONDS = 2  # an event is due its acknowledgement in three
 FURTHEST_SECONDS = 7 * 86_400
 OVERLAP_SECONDS = 60  # events arrive a little out of order, and repeats are dropped anyway
 MOST_CONVERSATIONS = 200
@@ -31,8 +33,12 @@ async def fetch_quote(api: Api, message: Inbound, me: str, app_id: str) -> Inbou
     """An event names the message that it quotes, but holds none of it."""
     if not (message.quote and message.quote.id):
         return message
-    found = await api.call("GET", message_path(message.quote.id), query=WHOLE_CARDS)
-    return with_quote(message, found["items"][0], me, app_id)
+    return with_quote(message, await _fetch(api, message.quote.id), me, app_id)
+
+
+async def _fetch(api: Api, message_id: str) -> list[Json]:
+    """The message and, if it is a bundle, those in it."""
+    return list((await api.call("GET", message_path(message_id), query=WHOLE_CARDS))["items"])
 
 
 class Intake:
@@ -57,10 +63,13 @@ class Intake:
             async with self._turn(chat):
                 await self._read_missed(chat)
 
-    async def take(self, envelope: Json) -> None:
+    async def take(self, envelope: Json) -> Json:
+        """Returns the answer to a press."""
         header, event = envelope["header"], envelope["event"]
         if header["event_type"] == "card.action.trigger" and (press := from_press(header, event)):
-            await self._inbox.accept(press)  # never sent again, so it waits for nothing
+            due = asyncio.get_running_loop().time() + FETCH_SECONDS
+            if await self._inbox.accept(press) == [True]:  # never sent again, so it waits for nothing
+                return await self._without_buttons(press.route, due)
         elif header["event_type"] == "im.message.receive_v1" and (
             heard := from_event(event, self._me, header.get("tenant_key"))
         ):
@@ -68,6 +77,18 @@ class Intake:
                 await self._read_missed(heard.chat)
                 message = await self._settle(heard)
                 await self._inbox.accept(message, state=None if self._behind else {"heard": str(message.sent_at)})
+        return {}
+
+    async def _without_buttons(self, message_id: str, due: float) -> Json:
+        """A press holds none of its card. It is stored already, so failing here costs only looks."""
+        try:
+            async with asyncio.timeout_at(due):
+                card = orjson.loads((await _fetch(self._api, message_id))[0]["body"]["content"])
+            card["body"]["elements"] = [each for each in card["body"]["elements"] if each["tag"] != "button"]
+        except (ChannelError, TimeoutError, *MALFORMED) as error:
+            log.info("Could not remove the buttons of a Feishu card: %r", error)
+            return {}
+        return {"card": {"type": "raw", "data": card}}
 
     def _turn(self, chat: str) -> asyncio.Lock:
         return self._turns.setdefault(chat, asyncio.Lock())
@@ -102,7 +123,7 @@ class Intake:
 
     async def _settle(self, message: Inbound) -> Inbound:
         """Decide what must be known before the commit. A quote's text can wait until after it."""
-        if not message.quote:
+        if not message.quote or message.quote.id == message.id:  # a bundle quotes itself
             return message
         if message.topic:  # every message there names the root, which is worth showing once
             if not message.addressed or message.topic in self._topics_introduced:
@@ -111,7 +132,7 @@ class Intake:
         if message.addressed:
             return message
         try:  # only the quoted message tells whether this one answers the bot
-            async with asyncio.timeout(QUOTE_SECONDS):
+            async with asyncio.timeout(FETCH_SECONDS):
                 return await fetch_quote(self._api, message, self._me, self._app_id)
         except (ChannelError, TimeoutError, *MALFORMED) as error:
             log.info("Could not read a quoted Feishu message: %r", error)

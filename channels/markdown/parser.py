@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _UNSENDABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_SEPARATORS = {0x2028: " ", 0x2029: " "}  # spaces to Python, but not to a parser that looks for the end of emphasis
 _INLINE_MARKUP = re.compile(r"[\\`*_~\[<&|]")
 _LINE_MARKUP = re.compile(r"\n(?:[#>+=-]|\d+[.)]|[^\S\n]|(?<=[^\S\n]\n))")
 _LINK = re.compile(r"https?://[^\s/]|mailto:\S", re.IGNORECASE)
@@ -108,7 +109,8 @@ def _table(tokens: Iterator[Token]) -> Table:
 
 def _spans(inline: Token) -> Spans:
     runs = groupby((span for span in _styled(iter(inline.children or ()), Counter()) if span.text), lambda s: s[1:])
-    return tuple(Span(_sendable("".join(span.text for span in run)), *style) for style, run in runs)
+    texts = (("".join(span.text for span in run), style) for style, run in runs)
+    return tuple(Span(_sendable(text).translate(_SEPARATORS), *style) for text, style in texts)
 
 
 def _styled(tokens: Iterator[Token], depth: Counter[str]) -> Iterator[Span]:

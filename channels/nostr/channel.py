@@ -131,7 +131,7 @@ class Nostr(Channel[NostrSettings]):
         return next((event.id for event in found if (event.pubkey, event.value(KEY_TAG)) == (me, key)), None)
 
     async def look_up(self, sender: Sender) -> Sender:
-        profile = await self._newest(events.PROFILE, sender.id)
+        profile = await self._pool.newest(events.PROFILE, sender.id)
         return replace(sender, name=(profile and events.display_name(profile)) or events.npub(sender.id)[:16])
 
     async def diagnose(self) -> list[Advice]:
@@ -183,7 +183,7 @@ class Nostr(Channel[NostrSettings]):
         """Goes to the relays that the person lists, or to ours if they list none."""
         ours = self.settings.relays
         if (inboxes := self._inboxes.get(to.chat)) is None:
-            listing = await self._newest(events.INBOX_RELAYS, to.chat)
+            listing = await self._pool.newest(events.INBOX_RELAYS, to.chat)
             inboxes = self._inboxes[to.chat] = [url.rstrip("/") for url in listing.values("relay")] if listing else []
         rumor = kind, [["p", to.chat], [KEY_TAG, key], *tags], text, at
         message_id, wrap = self._signer.wrap(to.chat, *rumor)
@@ -203,11 +203,3 @@ class Nostr(Channel[NostrSettings]):
                 await relay.publish(wrap)
         except (ValueError, BadCredentials) as error:  # a fault of their list, not of this account
             raise Rejected(f"a relay on this person's list cannot be used: {error}") from None
-
-    async def _newest(self, kind: int, author: str) -> Event | None:
-        relays = await self._pool.among(self.settings.relays)
-        answers = await asyncio.gather(*(relay.newest(kind, author) for relay in relays), return_exceptions=True)
-        passing = [each for each in answers if isinstance(each, BaseException) and not isinstance(each, Rejected)]
-        if len(passing) == len(answers):
-            raise passing[0]
-        return max((each for each in answers if isinstance(each, Event)), key=lambda e: e.created_at, default=None)

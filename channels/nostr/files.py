@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from yarl import URL
 
-from channels.errors import Rejected, RetryLater, TooLarge
+from channels.errors import Rejected
 from channels.messages import Attachment, Upload
 from channels.nostr.events import FILE_AUTH, Event, Signer
-from channels.transport import network
+from channels.transport import check, fetch, network
 
 Guarded = Callable[[], aiohttp.ClientSession]
 MOST_FILES = 20  # in one message
@@ -70,15 +70,10 @@ class Blossom:
         blob = _BLOB.fullmatch(url.path) if url.origin() in self._own else None
         headers = self._permit("get", blob[1]) if blob else None  # aiohttp drops it on a redirect to another host
         digest = hashlib.sha256()
-        with network("the file server"):
-            async with (
-                nullcontext(self._http) if blob else guarded() as http,
-                http.get(url, headers=headers) as response,
-            ):
-                _check(response)
-                async for chunk in response.content.iter_any():
-                    digest.update(chunk)
-                    yield chunk
+        async with nullcontext(self._http) if blob else guarded() as http:
+            async for chunk in fetch(http, "the file server", url, headers=headers):
+                digest.update(chunk)
+                yield chunk
         if sha256 and digest.hexdigest() != sha256.lower():
             raise Rejected("the file is not the one that was sent")
 
@@ -94,7 +89,7 @@ class Blossom:
         body = aiohttp.BytesPayload(data, content_type="application/octet-stream" if key else mime)
         with network("the file server"):
             async with self._http.put(endpoint, data=body, headers=headers) as response:
-                _check(response)
+                check("the file server", response)
                 answer = await response.read()
         try:
             return Stored(str(orjson.loads(answer)["url"]), mime, sha256)
@@ -105,12 +100,6 @@ class Blossom:
         tags = [["t", verb], ["x", sha256], ["expiration", str(int(time.time()) + 600)]]
         proof = orjson.dumps(self._signer.sign(FILE_AUTH, tags, f"{verb} a file")._asdict())
         return {"Authorization": f"Nostr {base64.b64encode(proof).decode()}"}
-
-
-def _check(response: aiohttp.ClientResponse) -> None:
-    if (status := response.status) >= 300:
-        kind = TooLarge if status == 413 else RetryLater if status == 429 or status >= 500 else Rejected
-        raise kind(f"the file server answered HTTP {status}")
 
 
 async def _decrypted(chunks: AsyncIterator[bytes], key: bytes, nonce: bytes) -> AsyncIterator[bytes]:

@@ -28,7 +28,7 @@ from channels.nostr.events import (
     declares_bot,
 )
 from channels.nostr.inbound import Reader, Room, thread
-from channels.nostr.relay import Relay
+from channels.nostr.relay import Relay, ShutOut
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Watch:
     async def run(self) -> None:
         while True:
             name, arrived, event = await self._live.get()
-            if isinstance(event, Rejected) and name in self._rooms:
+            if isinstance(event, ShutOut) and name in self._rooms:
                 log.info("Left a channel: %s", event)
                 del self._rooms[name]
             elif isinstance(event, ChannelError):

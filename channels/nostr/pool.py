@@ -12,7 +12,7 @@ import orjson
 
 from channels.contract import Inbox
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome
-from channels.nostr.events import INBOX_RELAYS, PROFILE, WRAP, Signer, display_name
+from channels.nostr.events import INBOX_RELAYS, PROFILE, WRAP, Event, Signer, display_name
 from channels.nostr.inbound import DEFAULT_NAME, Reader
 from channels.nostr.listening import Watch
 from channels.nostr.relay import Relay, connect, describe
@@ -73,6 +73,20 @@ class Pool:
                     await self._changed.wait()
                 return relays
         raise RetryLater(f"not connected to {', '.join(urls)}")
+
+    async def newest(self, kind: int, author: str) -> Event | None:
+        """Of all that the relays hold. A process that does not listen asks on sockets of its own."""
+
+        async def visit(url: str) -> Event | None:
+            async with connect(self._http, url, self._signer) as relay:
+                return await relay.newest(kind, author)
+
+        asked = [relay.newest(kind, author) for relay in self._up.values()] or [*map(visit, self._urls)]
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        passing = [each for each in answers if isinstance(each, BaseException) and not isinstance(each, Rejected)]
+        if len(passing) == len(answers):
+            raise passing[0]
+        return max((each for each in answers if isinstance(each, Event)), key=lambda e: e.created_at, default=None)
 
     async def listen(self, inbox: Inbox) -> None:
         if not self._state:

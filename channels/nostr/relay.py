@@ -15,7 +15,7 @@ from yarl import URL
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome
 from channels.nostr.events import AUTH, Event, Json, Signer, verified
-from channels.transport import network
+from channels.transport import network, open_socket, why_lost
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,10 @@ class About(NamedTuple):
 
 class LoginFirst(Rejected):
     """The relay serves this request only after a NIP-42 login."""
+
+
+class ShutOut(Rejected):
+    """The bot's key may not read or write this."""
 
 
 Listener = Callable[[Event | ChannelError], None]  # gets a subscription's live events, then why it ended
@@ -74,10 +78,7 @@ async def describe(http: aiohttp.ClientSession, url: str) -> About:
 
 @asynccontextmanager
 async def connect(http: aiohttp.ClientSession, url: str, signer: Signer) -> AsyncIterator["Relay"]:
-    with network(url):
-        async with asyncio.timeout(ANSWER_SECONDS):
-            closing = aiohttp.ClientWSTimeout(ws_close=1)
-            socket = await http.ws_connect(web_address(url), heartbeat=PING_SECONDS, timeout=closing)
+    socket = await open_socket(http, url, web_address(url), heartbeat=PING_SECONDS)
     relay = Relay(url, socket, signer)
     reading = asyncio.create_task(relay.read())
     try:
@@ -165,8 +166,7 @@ class Relay:
                     if frame.type is aiohttp.WSMsgType.TEXT:
                         await self._on_frame(frame.data)
         finally:
-            deaf = isinstance(self._socket.exception(), TimeoutError)
-            lost = UnknownOutcome(f"{self.url} stopped answering pings" if deaf else f"{self.url} hung up")
+            lost = UnknownOutcome(why_lost(self.url, self._socket))
             for request in (*self._subscriptions.values(), *self._publishing.values()):
                 request.end(self._login.error or lost)
             self._login.end(lost)
@@ -185,8 +185,10 @@ class Relay:
             case ["CLOSED", str(name), str(reason)]:
                 if request := self._subscriptions.pop(name, None):
                     request.end(self._refusal(reason))
-            case ["OK", str(event_id), bool(taken), str(reason)]:
-                self._on_verdict(event_id, None if taken or reason.startswith("duplicate:") else self._refusal(reason))
+            case ["OK", str(event_id), False, str(reason)]:
+                self._on_verdict(event_id, None if reason.startswith("duplicate:") else self._refusal(reason))
+            case ["OK", str(event_id), True, *_]:  # some relays give no reason
+                self._on_verdict(event_id, None)
             case ["AUTH", str(challenge)]:
                 if not self._login_id:  # a socket gets one attempt
                     proof = self._signer.sign(AUTH, [["relay", self.url], ["challenge", challenge]])
@@ -222,4 +224,4 @@ class Relay:
         if prefix in ("rate-limited", "error", ""):
             wait = re.search(r"retry in (\d{1,4})s", reason)
             return RetryLater(text, int(wait[1]) if wait else 0)
-        return LoginFirst(text) if prefix == "auth-required" else Rejected(text)
+        return {"auth-required": LoginFirst, "restricted": ShutOut}.get(prefix, Rejected)(text)

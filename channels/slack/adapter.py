@@ -12,7 +12,7 @@ from channels.markdown import Block, Document, Prose, Span
 from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
 from channels.slack import connection, files, install, render
 from channels.slack.api import Api, Bot
-from channels.slack.directory import Directory
+from channels.slack.directory import STANDING_SECONDS, Directory
 from channels.slack.inbound import ASIDE, Reader, is_response_url
 from channels.slack.outbound import Writer
 from channels.slack.setup import SCOPES, STEPS, SlackSettings
@@ -57,7 +57,7 @@ class Slack(Channel[SlackSettings]):
         return Identity(f"{bot.team}:{bot.user}", me["user"], bot.team)
 
     def attend(self, host: Host) -> None:
-        self._news.host = host
+        self._news.host, self._directory.keep_seconds = host, STANDING_SECONDS
 
     async def listen(self, inbox: Inbox) -> None:
         await connection.listen(self._api, self._reader, inbox, self._news)

@@ -12,7 +12,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from channels.errors import BadCredentials, BadMarkup, ChannelError, Rejected, RetryLater, UnknownOutcome, Unreachable
 from channels.slack.setup import SlackSettings
-from channels.transport import network
+from channels.transport import check, http_failure, network
 
 Json = dict[str, Any]
 
@@ -101,7 +101,7 @@ class Api:
     async def respond(self, response_url: str, body: Json) -> None:
         with network("Slack"):
             async with asyncio.timeout(CALL_SECONDS), self.http.post(response_url, json=body) as response:
-                check(response, "the reply to a command")
+                check("Slack's address for replies", response)
 
     async def _call(self, method: str, **request: Any) -> AsyncSlackResponse:
         try:
@@ -114,27 +114,15 @@ class Api:
             raise failure from None
 
 
-def check(response: aiohttp.ClientResponse, what: str) -> None:
-    if response.status != 200:
-        raise _http_error(what, response.status, response.headers.get("Retry-After", ""))
-
-
-def _http_error(what: str, status: int, retry_after: str) -> ChannelError:
-    reason = f"Slack answered {what} with HTTP {status}"
-    if status == 429:
-        return RetryLater(reason, int(retry_after) if retry_after.isdecimal() else 1)
-    if status == 200:
-        return UnknownOutcome(f"Slack's answer to {what} could not be read")
-    return RetryLater(reason) if status >= 500 or status == 408 else Rejected(reason)
-
-
 def _classify(method: str, response: AsyncSlackResponse | aiohttp.ClientResponse) -> ChannelError:
     if isinstance(response, aiohttp.ClientResponse):  # what the SDK gives when the body is broken JSON
         status, code = response.status, None
     else:
         status, code = response.status_code, response.data.get("error") if isinstance(response.data, dict) else None
+    if not code and status == 200:
+        return UnknownOutcome(f"Slack's answer to {method} could not be read")
     if not code or status == 429 or status >= 500:
-        return _http_error(method, status, response.headers.get("Retry-After", ""))
+        return http_failure(f"Slack's {method}", status, response.headers.get("Retry-After", ""))
     if code in _REVOKED:
         return Revoked(f"the app was uninstalled, or its bot_token revoked ({code}): install it again")
     if code in _BAD_TOKEN:

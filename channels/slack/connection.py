@@ -16,9 +16,9 @@ from channels.slack.api import Api, Json, sdk_log
 from channels.slack.catch_up import CatchUp
 from channels.slack.inbound import Reader
 from channels.slack.render import NO_UNFURLING
-from channels.slack.socket import CLOSE_SECONDS, Frame, frames_for
+from channels.slack.socket import Frame, frames_for
 from channels.slack.teamwork import News
-from channels.transport import network
+from channels.transport import CLOSE_SECONDS, MALFORMED, network
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Connection:
         try:
             if message := self._reader.envelope(envelope):
                 return AsyncBoltRequest(mode="socket_mode", body=envelope["payload"], context={"inbound": message})
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except MALFORMED as error:
             log.warning("Skipped a Slack envelope that could not be parsed (%s)", type(error).__name__)
         return None
 

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from cachetools import TTLCache
+from cachetools import TLRUCache
 
 from channels.slack.api import Api, Json, Refused, TooMany
 from channels.slack.inbound import Post, Profile, Reader, parsed
 from channels.teams import Line, Room, Standing
 
 STANDING_SECONDS = 3600  # Slack also tells us of changes
+UNTOLD_SECONDS = 30  # in a process that does not listen, and so is not told
 ONE_BY_ONE = 20  # for more people than this, reading the whole list takes fewer calls
 MOST_PAGES = 50
 MOST_THREADS = 20
@@ -20,7 +21,8 @@ _ID = re.compile(r"[CG][A-Z0-9]+")
 class Directory:
     def __init__(self, api: Api, reader: Reader) -> None:
         self._api, self._reader = api, reader
-        self._standings: TTLCache[str, Standing] = TTLCache(50_000, STANDING_SECONDS)
+        self.keep_seconds = UNTOLD_SECONDS
+        self._standings: TLRUCache[str, Standing] = TLRUCache(50_000, lambda _, __, now: now + self.keep_seconds)
 
     def note(self, user: Json) -> Standing:
         """Remember what Slack says of someone."""

@@ -9,9 +9,9 @@ from yarl import URL
 
 from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Address, Attachment, Upload
-from channels.slack.api import Api, check
+from channels.slack.api import Api
 from channels.slack.render import marker
-from channels.transport import network
+from channels.transport import check, network
 
 FILE_HOST = "https://files.slack.com"
 TRANSFER = aiohttp.ClientTimeout(total=3600, sock_connect=30, sock_read=60)
@@ -26,7 +26,7 @@ async def download(api: Api, attachment: Attachment) -> AsyncIterator[bytes]:
     bearer = {"Authorization": f"Bearer {api.client.token}"}  # aiohttp drops it on a redirect to another host
     with network("Slack"):
         async with api.http.get(url, headers=bearer, timeout=TRANSFER) as response:
-            check(response, "a download")
+            check("Slack's file server", response)
             if response.content_type == "text/html" and not response.content_disposition:
                 raise Rejected("Slack sent its sign-in page instead of the file: the app needs the scope files:read")
             async for chunk in response.content.iter_any():
@@ -43,7 +43,7 @@ async def upload(api: Api, to: Address, file: Upload) -> str:
         with source, network("Slack"):
             ticket = await api.get("files.getUploadURLExternal", filename=file.name, length=file.size)
             async with api.http.post(ticket["upload_url"], data=source, timeout=TRANSFER) as response:
-                check(response, "an upload")
+                check("Slack's file server", response)
     except UnknownOutcome as error:  # nobody sees the file before it is shared
         raise RetryLater(str(error)) from None
     await api.get(

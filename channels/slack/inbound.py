@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from cachetools import LRUCache
-from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints, ValidationError, model_validator
 
 from channels.messages import Attachment, Inbound, Quote, Sender
 from channels.slack.api import Bot, Json
@@ -22,7 +22,16 @@ _SPOKEN = {None, "bot_message", "file_share", "me_message", "thread_broadcast"} 
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
-class Profile(BaseModel):
+class Wire(BaseModel):
+    """Slack writes null for much that it could have left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, raw: object) -> object:
+        return {key: value for key, value in raw.items() if value is not None} if isinstance(raw, dict) else raw
+
+
+class Profile(Wire):
     display_name: str | None = None
     real_name: str | None = None
     name: str | None = None
@@ -40,17 +49,31 @@ class File(BaseModel):
     url_private_download: str | None = None
 
 
-class Card(BaseModel):
+class Card(Wire):
     """One of a post's `attachments`: a shared message, a link preview or an app's card."""
 
     is_share: bool = False
     is_msg_unfurl: bool = False
     author_name: str | None = None
+    from_url: str | None = None  # set on a link's preview
+    pretext: str | None = None
+    title: str | None = None
     text: str | None = None
+    fields: list[Json] = []
+    blocks: list[Json] = []
     files: list[File] = []
 
+    @property
+    def shared(self) -> bool:
+        return self.is_share or self.is_msg_unfurl
 
-class Stamp(BaseModel):
+    @property
+    def lines(self) -> list[str | None]:
+        fields = (f"{field.get('title', '')}: {field.get('value', '')}" for field in self.fields)
+        return [self.pretext, self.title, self.text, *fields, *map(_block_text, self.blocks)]
+
+
+class Stamp(Wire):
     ts: Ts
 
 
@@ -67,12 +90,22 @@ class Post(Stamp):
     edited: Stamp | None = None
     files: list[File] = []
     attachments: list[Card] = []
+    blocks: list[Json] = []
     latest_reply: Ts | None = None
 
     @property
     def parent(self) -> str:
         """The thread that this replies in. A root names itself as its thread once it has replies."""
         return self.thread_ts if self.thread_ts and self.thread_ts != self.ts else ""
+
+    @property
+    def written(self) -> str:
+        """With what an app lays out in blocks and cards, as alerts do, and with a pasted table."""
+        text, laid_out = self.text or "", "\n".join(filter(None, map(_block_text, self.blocks)))
+        if self.bot_id and len(laid_out) > len(text):  # then `text` is only what a notification shows
+            text = laid_out
+        cards = [line for card in self.attachments if not (card.shared or card.from_url) for line in card.lines]
+        return "\n".join(filter(None, [text, *cards]))
 
     @property
     def mentioned(self) -> set[str]:
@@ -123,6 +156,21 @@ class Stop(BaseModel):
     event_ts: Ts
 
 
+def _block_text(node: object) -> str:
+    """Goes by field names rather than by types, so that a kind of block added later is still read."""
+    match node:
+        case {"type": "actions"}:
+            return ""
+        case {"rows": list(rows)}:
+            return "\n".join(" | ".join(map(_block_text, row or ())) for row in rows)
+        case dict():
+            parts = (_block_text(node.get(field)) for field in ("text", "fields", "elements"))
+            return "\n".join(filter(None, parts))
+        case list():
+            return " ".join(filter(None, map(_block_text, node)))
+    return node if isinstance(node, str) else ""
+
+
 def parsed(page: list[Json]) -> Iterator[Post]:
     for raw in page:
         try:
@@ -167,7 +215,7 @@ class Reader:
             return None
         if post.user_profile:
             self.names[author] = post.user_profile.shown
-        shared = [card for card in post.attachments if card.is_share or card.is_msg_unfurl]
+        shared = [card for card in post.attachments if card.shared]
         files = [*post.files, *(file for card in shared for file in card.files)]
         group = is_group(chat)
         return Inbound(
@@ -178,7 +226,7 @@ class Reader:
             group=group,
             sender=Sender(author, post.bot_profile.shown, is_bot=bool(post.bot_id) or author == "USLACKBOT"),
             sent_at=float((edit or post).ts),
-            text=self._readable(post.text),
+            text=self._readable(post.written),
             addressed=not group or self._calls_us(post),
             quote=self._quote(shared),
             attachments=tuple(
@@ -192,7 +240,7 @@ class Reader:
 
     def line(self, post: Post) -> Line | None:
         """A post as history, the bot's own too."""
-        texts = [post.text, *(card.text for card in post.attachments)]
+        texts = [post.written, *(card.text for card in post.attachments if card.shared or card.from_url)]
         text = " ".join([*filter(None, map(self._readable, texts)), *(f"[{file.name}]" for file in post.files)])
         author = post.bot_profile.shown or self.names.get(post.user or "") or post.user or post.bot_id or ""
         return Line(post.ts, author, text, float(post.ts)) if text and post.subtype in _SPOKEN else None

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import aiohttp
 
 from channels.errors import RetryLater
-from channels.slack.api import CALL_SECONDS, Api, Json
-from channels.transport import network
+from channels.slack.api import Api, Json
+from channels.transport import open_socket, why_lost
 
 log = logging.getLogger(__name__)
 
 PING_SECONDS = 20.0  # of silence before a ping; the pong is due in half as long again
-CLOSE_SECONDS = 1.0
 
 
 class Frame(NamedTuple):
@@ -70,21 +69,16 @@ class Socket:
 
     async def _hold(self) -> None:
         url = await self._api.socket_url()
-        closing = aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)
-        with network("Slack"):
-            async with asyncio.timeout(CALL_SECONDS):
-                wire = await self._api.http.ws_connect(url, heartbeat=PING_SECONDS, timeout=closing)
-        async with wire:
+        async with await open_socket(self._api.http, "Slack", url, heartbeat=PING_SECONDS) as wire:
             async for message in wire:
                 if message.type is aiohttp.WSMsgType.TEXT:
                     self._route(wire, message)
-        deaf = isinstance(wire.exception(), TimeoutError)
-        raise RetryLater("Slack stopped answering pings" if deaf else "the connection to Slack was cut")
+        raise RetryLater(why_lost("Slack", wire))
 
     def _route(self, wire: aiohttp.ClientWebSocketResponse, message: aiohttp.WSMessage) -> None:
         try:
             content = message.json()
-        except ValueError:
+        except (ValueError, RecursionError):
             content = None
         match content:
             case {"envelope_id": _}:

@@ -57,11 +57,12 @@ _REFUSALS: dict[str, type[Rejected]] = {
 def _classify(status: int, body: bytes) -> ChannelError:
     if status == 413:
         return TooLarge("the file is over Telegram's limit")
+    passing = UnknownOutcome if status == 504 else RetryLater  # a gateway that gave up waiting did pass the request on
     try:
         answer = orjson.loads(body)
         description, details = str(answer["description"]), answer.get("parameters") or {}
     except (ValueError, KeyError, TypeError):
-        return RetryLater(f"a proxy or gateway answered HTTP {status} in place of Telegram")
+        return passing(f"a proxy or gateway answered HTTP {status} in place of Telegram")
     if "migrate_to_chat_id" in details:
         return ChatMoved(str(details["migrate_to_chat_id"]))
     if status == 401:
@@ -72,8 +73,10 @@ def _classify(status: int, body: bytes) -> ChannelError:
         return WebhookActive(description)
     if status == 409:
         return RetryLater("another program is polling with this bot_token: stop it, or give it a bot of its own")
-    if status == 429 or status >= 500:
+    if status == 429 or "retry_after" in details:
         return RetryLater(description, details.get("retry_after", 0))
+    if status >= 500:
+        return passing(description)
     kinds = (kind for pattern, kind in _REFUSALS.items() if re.search(pattern, description, re.IGNORECASE))
     return next(kinds, Rejected)(description)
 

@@ -12,6 +12,7 @@ from channels.errors import ChannelError
 from channels.messages import Attachment, Inbound
 from channels.telegram.api import BotApi, Json, WebhookActive
 from channels.telegram.inbound import UPDATE_KINDS, migration, to_inbound
+from channels.transport import MALFORMED
 
 GATHER_SECONDS = 0.002  # lets the turns just started go first, and a burst share one poll
 POLL_SECONDS = 30
@@ -66,7 +67,7 @@ class Poller:
             try:
                 if inbound := to_inbound(update, self._me):
                     batch.append((update, inbound))
-            except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+            except MALFORMED:
                 log.exception("Skipped Telegram update %s, which cannot be read", update["update_id"])
         await self._accept(batch)
 

@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome
-from channels.transport import network
+from channels.transport import http_failure, network
 
 Json = dict[str, Any]
 
@@ -60,7 +60,8 @@ class Api:
             try:
                 async with self.http.request(method, url, timeout=timeout, allow_redirects=False, **request) as reply:
                     if reply.status != 200:
-                        raise RetryLater(f"WeChat, or a proxy in its place, answered HTTP {reply.status}")
+                        failure = http_failure("WeChat, or a proxy in its place,", reply.status)
+                        raise RetryLater(str(failure)) if isinstance(failure, Rejected) else failure
                     answer = json.loads(await reply.read())  # it is labelled as binary
             except aiohttp.ConnectionTimeoutError:
                 raise

@@ -105,7 +105,7 @@ class WeChat(Channel[WeChatSettings]):
         text = _markdown(part.document)
         # WeChat silently drops other text under a used id, as after a release that splits differently.
         client_id = hashlib.sha256(f"{part.key}{text}".encode()).hexdigest()[:32]
-        with self._windows.spend(to) as token:
+        with self._windows.spend(to, part.key) as token:
             message_id = await self._post(to, token, client_id, {"type": 1, "text_item": {"text": text}})
         if not part.ending:  # the hub can find only a text's last part by its id
             self._reader.remember(to.chat, message_id, text)
@@ -116,7 +116,7 @@ class WeChat(Channel[WeChatSettings]):
         return message_id
 
     async def send_file(self, to: Address, upload: Upload) -> str:
-        with self._windows.spend(to) as token:
+        with self._windows.spend(to, upload.key) as token:
             item = await media.upload(self._api, self.settings.cdn_base, to.chat, upload)
             return await self._post(to, token, upload.key, item)
 

@@ -8,6 +8,7 @@ import time
 from cachetools import LRUCache
 
 from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.transport import MALFORMED
 from channels.wechat import media, window
 from channels.wechat.api import Json
 
@@ -32,7 +33,7 @@ class Reader:
             try:
                 if raw.get("message_type") != FROM_BOT and not raw.get("group_id"):
                     messages.append(self._translate(raw))
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
+            except MALFORMED as error:
                 log.warning("Skipped a WeChat message that cannot be read (%s)", type(error).__name__)
         return messages
 

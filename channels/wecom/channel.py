@@ -16,8 +16,9 @@ from channels.errors import ChannelError, PreviewGone, RetryLater
 from channels.markdown import Document, to_markdown, to_text
 from channels.messages import Address, Attachment, Inbound, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
+from channels.transport import CLOSE_SECONDS
 from channels.wecom import media
-from channels.wecom.connection import CLOSE_SECONDS, AlreadyFinished, Connection, Expired, Json, NoGroupPush
+from channels.wecom.connection import AlreadyFinished, Connection, Expired, Json, NoGroupPush
 from channels.wecom.inbound import Receiver
 
 PING_SECONDS = 30.0

@@ -11,12 +11,11 @@ import aiohttp
 from yarl import URL
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome, Unreachable
-from channels.transport import network
+from channels.transport import network, open_socket
 
 Json = dict[str, Any]
 
 ANSWER_SECONDS = 20.0  # a socket that leaves any request unanswered for this long is taken for dead
-CLOSE_SECONDS = 1.0
 EVICTED_SECONDS = 300.0  # coming back at once would evict the other program, which would do the same
 QUOTA_SECONDS = 60.0
 NOT_SUBSCRIBED = 846609
@@ -70,9 +69,7 @@ class Connection:
     async def open(cls, http: aiohttp.ClientSession, url: str, bot_id: str, secret: str) -> "Connection":
         """This evicts whoever held the bot's socket."""
         address = URL(url).with_path(URL(url).path, keep_query=True)  # a proxy may pass an empty path on as it is
-        with network("WeCom"):
-            async with asyncio.timeout(ANSWER_SECONDS):
-                self = cls(await http.ws_connect(address, timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)))
+        self = cls(await open_socket(http, "WeCom", address))
         try:
             await self.request("aibot_subscribe", {"bot_id": bot_id, "secret": secret})
         except BaseException:

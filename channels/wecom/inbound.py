@@ -4,16 +4,17 @@ import asyncio
 import logging
 import re
 import time
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from channels.contract import Inbox
 from channels.messages import Attachment, Inbound, Quote, Sender
+from channels.transport import MALFORMED
 from channels.wecom import media
 from channels.wecom.connection import Json
 
 log = logging.getLogger(__name__)
-
-_READABLE = ("text", "voice", "mixed", "image", "file", "video")
 
 
 class Receiver:
@@ -27,7 +28,7 @@ class Receiver:
     def hear(self, inbox: Inbox, frame: Json) -> None:
         try:
             message = self._translate(frame["body"], frame["headers"]["req_id"])
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except MALFORMED as error:
             log.warning("Skipped a WeCom message that cannot be read (%s)", type(error).__name__)
             return
         if message:
@@ -50,25 +51,28 @@ class Receiver:
             press = body["event"].get("template_card_event") or body["event"]
             return replace(envelope, text=press["event_key"].strip())
         text, files = _content(body)
-        quoted, quoted_files = _content(body["quote"]) if body.get("quote") else ("", [])
+        quoted, quoted_files = _content(body.get("quote"))
+        if body.get("quote") and not (quoted or quoted_files):
+            quoted = "[a message that could not be read]"
         return replace(
             envelope,
             text=(self._mention.sub("", text, count=1).strip() or text) if group else text,
             quote=Quote(quoted) if quoted else None,
             attachments=(*files, *quoted_files),
-            unsupported="" if kind in _READABLE and (text or files) else str(kind),
+            unsupported="" if text or files else str(kind),
             route=str(req_id),
         )
 
 
-def _content(item: Json) -> tuple[str, list[Attachment]]:
-    match kind := item["msgtype"]:
-        case "text" | "voice":  # a voice note comes as its transcript
-            return item[kind].get("content", "").strip(), []
-        case "image" | "file" | "video":
-            return "", [media.attachment(kind, item[kind])]
-        case "mixed":
-            pieces = [_content(piece) for piece in item[kind]["msg_item"]]
-            return "\n".join(text for text, _ in pieces if text), [file for _, files in pieces for file in files]
-        case _:
-            return "", []
+def _content(item: Any) -> tuple[str, list[Attachment]]:
+    """Empty if it cannot be read, which must not cost the rest of the message."""
+    with suppress(*MALFORMED):
+        match kind := item["msgtype"]:
+            case "text" | "voice":  # a voice note comes as its transcript
+                return item[kind]["content"].strip(), []
+            case "image" | "file" | "video":
+                return "", [media.attachment(kind, item[kind])]
+            case "mixed":
+                pieces = [_content(piece) for piece in item[kind]["msg_item"]]
+                return "\n".join(text for text, _ in pieces if text), [file for _, files in pieces for file in files]
+    return "", []

@@ -14,7 +14,7 @@ from yarl import URL
 
 from channels.errors import Rejected, RetryLater, UnknownOutcome
 from channels.messages import Attachment, Upload
-from channels.transport import network
+from channels.transport import check, network
 from channels.wecom.connection import Connection, Json
 
 MAX_FILE = 20 << 20
@@ -33,10 +33,7 @@ async def _fetch(http: aiohttp.ClientSession, file: Attachment) -> AsyncIterator
     try:
         with network("WeCom's file server"):
             async with http.get(URL(file.ref.partition(" ")[2], encoded=True)) as response:  # the address is signed
-                if response.status >= 500:
-                    raise RetryLater(f"WeCom's file server answered HTTP {response.status}")
-                if not response.ok:
-                    raise Rejected(f"WeCom keeps a file for five minutes, and answered HTTP {response.status}")
+                check("WeCom's file server, which keeps a file for five minutes,", response)
                 yield response
     except ValueError:
         raise Rejected("WeCom sent a damaged file, link or key") from None

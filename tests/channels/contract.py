@@ -4,12 +4,18 @@ import asyncio
 import random
 import re
 import signal
+from dataclasses import replace
 
 import pytest
 from blockbuster import blockbuster_ctx
+from pydantic import TypeAdapter
 
+from channels.messages import Inbound
+from channels.teams import Directory, Whispering
 from commands import dispatch  # noqa: F401 - declares the commands
 from commands.registry import COMMANDS
+from hub.cli.checks import check_channel
+from hub.links import Link
 from tests.harness import reply, until
 from tests.simulators.model import Answer
 from tests.simulators.proxy import Proxy
@@ -54,8 +60,10 @@ class ChannelContract:
         assert re.findall(r"(?:ref|ack)\d+x", model.calls[-1].text()) == ["ref1x", "ack1x", "ref2x"]
 
     async def test_a_slow_answer_ends_whole_and_once(self, serve, platform, model):
-        model.talk = 1.6
+        model.talk = 0.8
         hub = await serve(platform)
+        channel = hub.service.links.chats[0].channel
+        channel.capabilities = replace(channel.capabilities, preview_seconds=0.2)
         await self.ask(platform, 1)
         await hub.idle()
         [answer] = [bubble.text for bubble in platform.bubbles[CHAT] if bubble.text]
@@ -89,8 +97,8 @@ class ChannelContract:
         await self.ask(platform, 2)
         assert re.findall(r"ack\d+x", platform.transcript(CHAT)) == ["ack1x", "ack2x"]
 
-    async def test_r1_a_kill_loses_nothing(self, serve, platform, model):
-        hub = await serve(platform, process=True)
+    async def test_r1_u4_a_kill_loses_nothing_and_debug_logs_hold_no_secret(self, serve, platform, model):
+        hub = await serve(platform, process=True, logging={"level": "debug"})
         await self.ask(platform, 1)
         await hub.idle()
         model.think = 60
@@ -107,6 +115,13 @@ class ChannelContract:
         await platform.wait_for(CHAT, "ack3x")
         await hub.idle()
         assert re.findall(r"ack\d+x", platform.transcript(CHAT)) == ["ack1x", "ack2x", "ack3x"]
+
+        await platform.drop_connection()
+        await until(platform.connected.is_set)
+        assert await asyncio.wait_for(hub.signal(signal.SIGTERM), 20) == 0
+        stored = hub.log + hub.stored_bytes().decode("latin-1")
+        assert [key for key in self.secrets if platform.settings()[key] in stored] == []
+        assert "Traceback" not in hub.log
 
     async def test_f2_a_long_chinese_answer_arrives_whole(self, serve, platform, model):
         seeded = random.Random(2)
@@ -144,7 +159,8 @@ class ChannelContract:
         [request] = hub.rows("SELECT code FROM pairings")
         assert request["code"] in platform.transcript(CHAT)
         assert not model.calls
-        assert (await hub.cli("pair", request["code"]))[0] == 0
+        await reply(platform, "72", hub.service.admin_code)
+        await platform.say("72", "72", f"!pair {request['code']}")
         await platform.wait_for(CHAT, "You have been let in")
         await self.ask(platform, 1)
 
@@ -197,9 +213,9 @@ class ChannelContract:
         await hub.start()
         await hub.channel_is(platform.name, "failed")
         await self.ask(other, 1)
-        code, out, _ = await hub.cli("doctor")
-        assert code == 1
-        assert f"✗ channel {platform.name}" in out
+        [link] = [link for link in hub.service.links.chats if link.name == platform.name]
+        [finding] = await check_channel(platform.name, link.channel.settings)
+        assert (finding.ok, "credentials" in finding.fix) == (False, True)
         platform.violations.clear()
 
     async def test_everything_goes_through_the_channels_proxy(self, serve, platform, running):
@@ -226,12 +242,38 @@ class ChannelContract:
         assert not any(row["error"].startswith("Blocking") for row in hub.rows("SELECT error FROM outbox"))
         assert len(list(hub.home.glob("files/threads/*/uploads/a.txt"))) == self.files
 
-    async def test_u4_debug_logs_hold_no_secret_and_sigterm_stops_cleanly(self, serve, platform):
-        hub = await serve(platform, process=True, logging={"level": "debug"})
+    async def test_a_process_that_never_listens_can_still_prepare_a_turn(self, serve, platform, model):
+        """In a cluster one process holds the account, and any other may run its turns."""
+        hub = await serve(platform)
+        holder = hub.service.links.chats[0].channel
         await self.ask(platform, 1)
-        await platform.drop_connection()
-        await until(platform.connected.is_set)
-        assert await asyncio.wait_for(hub.signal(signal.SIGTERM), 20) == 0
-        stored = hub.log + hub.stored_bytes().decode("latin-1")
-        assert [key for key in self.secrets if platform.settings()[key] in stored] == []
-        assert "Traceback" not in hub.log
+        model.play(Answer("seen", hold=(answered := asyncio.Event())))
+        await (self.send_file(platform, "a.txt", b"text") if self.files else platform.say(CHAT, USER, "hi"))
+        await until(lambda: len(model.calls) == 2)
+        message = TypeAdapter(Inbound).validate_json(hub.rows("SELECT body FROM inbox ORDER BY id")[-1]["body"])
+
+        other = Link("other", type(holder)(holder.settings, holder.http)).channel
+        if not other.exclusive:
+            await other.identify()
+        assert await other.look_up(message.sender) == await holder.look_up(message.sender)
+        whole = await other.complete(message)
+        fetched = [(file.name, b"".join([part async for part in other.download(file)])) for file in whole.attachments]
+        assert fetched == [("a.txt", b"text")] * self.files
+        if isinstance(other, Whispering):
+            assert other.aside(message.route) == holder.aside(message.route)
+        if isinstance(other, Directory):
+            user, chat = message.sender.id, message.chat
+            assert await other.standings([user]) == {user: "member"}
+            assert await other.private_chat(user) == chat
+            assert user in await other.members(chat)
+            assert await other.room("#nowhere") is None
+            assert (await other.history(chat, "", 0, 10))[0].text == "ref1x"
+        answered.set()
+        await self.ask(platform, 2)  # the holder has kept its connection
+
+    async def test_odd_characters_cost_neither_the_message_nor_its_answer(self, serve, platform, model):
+        model.play(Answer("\x00\x1b[31m \u202egnol \U0001f468\u200d end"))
+        await serve(platform)
+        await platform.say(CHAT, USER, "\x00 \u202e\u2028 \\ud83d %s {0} \U0001f468\u200d ref1x")
+        await platform.wait_for(CHAT, "end")
+        assert "%s {0}" in model.calls[0].text("user")

@@ -240,3 +240,10 @@ def test_any_body_is_read_or_called_unsupported(kind, body):
     message = read(msgtype=kind, content=body)
     assert isinstance(message.text, str)
     assert not (message.unsupported and message.text)
+
+
+async def test_an_answer_refused_for_its_content_does_not_block_an_outsiders_chat(serve, platform):
+    await serve(platform)
+    platform.fail_next(430101)
+    await platform.post(CHAT, USER, text("ref1x", senderStaffId=None))
+    await platform.wait_for(CHAT, "could not be delivered")

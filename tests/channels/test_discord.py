@@ -13,6 +13,7 @@ from channels.messages import Address, Button, Part
 from tests.channels.contract import CHAT, USER, ChannelContract
 from tests.harness import until
 from tests.simulators.discord import BOT_ID, BOT_ROLE, Discord, now, person
+from tests.simulators.model import Answer
 
 SEND, HISTORY = "POST channels/*/messages", "GET channels/*/messages"
 TOO_FAST = 429, {"message": "You are being rate limited.", "retry_after": 1.0, "global": False}
@@ -169,6 +170,7 @@ async def test_a_forwarded_command_is_quoted_and_not_run(hub, discord, model):
 
 async def test_a_slash_command_is_registered_acknowledged_and_answered(hub, discord):
     await until(lambda: discord.commands)
+    assert discord.commands["new"]["contexts"] == [0, 1]  # not in other people's private chats
     await discord.slash(CHAT, USER, "new")
     await discord.wait_for(CHAT, "Started a new thread")
     await until(lambda: discord.calls["POST interactions/*/*/callback"] == 1)
@@ -229,3 +231,47 @@ def test_f1_each_part_of_long_code_is_one_fence(bits):
     assert all(len(text) <= 2000 and text.count("```") == 2 and "````" not in text for text in texts)
     joined = "".join(text.removeprefix("```python").removesuffix("```") for text in texts)
     assert re.sub(r"[\s\u200b]", "", joined) == re.sub(r"\s", "", code)
+
+
+async def test_where_the_bot_may_not_read_history_it_answers_without_replying(hub, discord, model):
+    discord.may_read_history = False
+    model.play(Answer(tool=("present_files", {"paths": ["/mnt/user-data/uploads/a.txt"]})), Answer("done"))
+    await discord.say("80", USER, "return this", group=True, file=("a.txt", b"text"))
+    await discord.wait_for("80", "done")
+    assert [bubble.file for bubble in discord.bubbles["80"] if bubble.file] == [("a.txt", b"text")]
+
+
+ALERT = {
+    "author": person("5") | {"bot": True},
+    "content": "",
+    "embeds": [{"title": "Disk full", "fields": [{"name": "host", "value": "db1"}]}],
+}
+
+
+async def test_a_reply_to_an_alert_brings_what_it_embeds(hub, discord, model):
+    await ask(discord, 1, "80", group=True, type=19, referenced_message=ALERT, embeds=[{"title": "a link's preview"}])
+    assert re.search("Disk full.*host: db1", model.calls[0].text("user"), re.DOTALL)
+    assert "preview" not in model.calls[0].text("user")
+
+
+@pytest.mark.parametrize("author", ["5", BOT_ID])
+async def test_a_thread_sees_the_message_that_it_was_started_from(hub, discord, model, author):
+    root = await discord.say("80", "72", "lunch", group=True, mention=False)
+    about = ALERT | {"author": person(author) | {"bot": True}}
+    await discord.say("80", USER, "", group=True, mention=False, thread=root, type=21, referenced_message=about)
+    await ask(discord, 1, "80", group=True, thread=root)
+    [call] = model.calls
+    assert "Disk full" in call.text()
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("<https://e.com/a> [docs](https://e.com)", "https://e.com/a [docs](https://e.com)"),
+        ("[see https://e.com](https://e.com/a) <a@e.com>", "see https://e.com (https://e.com/a) a@e.com"),
+        ("a\n\n---\n\nb", "a\n\n──────────\n\nb"),
+        ("-# not small", "-\u200b# not small"),
+    ],
+)
+def test_f3_markdown_that_discord_lacks_or_adds(written, sent):
+    assert render.text(parse(written)) == sent

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -259,6 +260,8 @@ async def test_bad_input_is_skipped_or_explained_on_the_same_connection(serve, p
         await platform.send_raw(frame)
     await platform.post(CHAT, USER, "sticker", {"file_key": "x"})
     await platform.wait_for(CHAT, "cannot read that kind of message (sticker)")
+    await platform.post(CHAT, USER, "post", {})
+    await platform.wait_for(CHAT, "cannot read that kind of message (post)")
     assert list(platform._sockets) == sockets
 
 
@@ -266,11 +269,50 @@ async def test_a_press_runs_its_command_but_not_from_a_forwarded_card(serve, cha
     hub = await serve(platform)
     await channel.send(PRIVATE, part("Choose", buttons=(Button("Start again", "/new"),)))
     card = newest(platform)
-    await platform.click(CHAT, USER, "Start again")
-    await platform.wait_for(CHAT, "Started a new thread")
     card.chat = GROUP
     await platform.click(GROUP, USER, "Start again")
+    card.chat = CHAT
+    await platform.click(CHAT, USER, "Start again")
+    await platform.wait_for(CHAT, "Started a new thread")
     assert len(hub.rows("SELECT * FROM inbox")) == 1
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_only_an_admitted_press_removes_the_buttons(serve, channel, platform, streamed):
+    await serve(platform, channel={"allowed_users": [f"ou_{USER}"]})
+    platform.meet(GROUP, USER, group=True)
+    to = Address(chat=f"oc_{GROUP}", group=True)
+    handle = await channel.preview(to, preview("Run")) if streamed else ""
+    await channel.send(to, part("Run **it**?", buttons=(Button("Yes", "ref1x"), Button("No", "no")), replaces=handle))
+    card = newest(platform)
+    assert await platform.click(GROUP, "72", "No") == {}
+    await platform.click(GROUP, USER, "Yes")
+    assert [each["content"] for each in card.card["body"]["elements"]] == ["Run **it**?"]
+    await platform.wait_for(GROUP, "ack1x")
+
+
+async def test_a_press_counts_even_if_its_card_cannot_be_read(serve, channel, platform):
+    await serve(platform)
+    await channel.send(PRIVATE, part("Choose", buttons=(Button("Yes", "ref1x"),)))
+    newest(platform).card.update(body=None, elements=newest(platform).card["body"]["elements"])
+    assert await platform.click(CHAT, USER, "Yes") == {}
+    await platform.wait_for(CHAT, "ack1x")
+
+
+@pytest.mark.parametrize("group", [False, True])
+async def test_forwarded_messages_are_read_when_sent_or_quoted(serve, platform, model, group):
+    lines = [
+        ("ou_5", "text", {"text": "/new"}),
+        ("ou_6", "image", {"image_key": "k"}),
+        ("ou_5", "text", {"text": "ok"}),
+    ]
+    platform.bundles["{}"] = [simulator.Message("om_x", "9", kind, json.dumps(body), who) for who, kind, body in lines]
+    await serve(platform)
+    await platform.post(CHAT, USER, "merge_forward", {}, group=group, mention=False)
+    if group:
+        await platform.post(CHAT, USER, "text", {"text": "@_user_1 sum up"}, group=True, parent=newest(platform).id)
+    await until(lambda: model.calls)
+    assert re.search(r"Speaker 1: /new.*Speaker 2: \[image\].*Speaker 1: ok", model.calls[0].text("user"), re.DOTALL)
 
 
 async def test_a_revoked_token_is_replaced(serve, platform):

@@ -115,6 +115,10 @@ def test_normal_markdown_comes_back_as_it_was(text):
     assert to_markdown(parse(text)) == text
 
 
+def test_a_line_separator_does_not_make_stars_of_emphasis():
+    assert to_text(parse(to_markdown(parse("+***\u2028*:::&*.:")))) == to_text(parse("+***\u2028*:::&*.:"))
+
+
 def test_platforms_choose_tables_headings_and_what_to_defuse():
     document = parse("# A\n### B @all `@all` $1\n|x|\n|-|\n|@all|")
     written = to_markdown(document, tables=False, headings=2, defuse=lambda t: t.replace("@", "＠"), escape="$")

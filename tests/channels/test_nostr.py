@@ -145,6 +145,24 @@ def test_any_tags_can_be_read(tags):
     assert reader.in_room(Room("relay", "room"), event).text == "hi"
 
 
+ODD = st.recursive(
+    st.sampled_from([None, True, -1, 14, 15, 2**63, 2**64, 1.5, "", "p", "e", "imeta", "url ", "\0", "\ud83d"]),
+    lambda inner: st.lists(inner, max_size=3),
+)
+
+
+@given(st.dictionaries(st.sampled_from(["id", "created_at", "kind", "tags", "content"]), ODD, max_size=2))
+def test_whatever_a_stranger_seals_is_read_or_skipped(damage):
+    stranger, bot = _keys(USER), _keys("bot")
+    signer, me = events.Signer(bot.secret_key().to_hex()), bot.public_key()
+    rumor = json.loads(_build(14, [["p", me.to_hex()]], "hi").finalize_unsigned(stranger.public_key()).as_json())
+    seal = _sign(stranger, 13, [], stranger.nip44_encrypt(me, json.dumps(rumor | damage)))
+    opened = signer.unwrap(events.verified(_sign(stranger, 1059, [], stranger.nip44_encrypt(me, json.dumps(seal)))))
+    message = opened and Reader(signer.pubkey).private(opened)
+    assert message or damage
+    assert not message or (message.sender.id == stranger.public_key().to_hex() and message.sent_at <= time.time())
+
+
 async def test_g2_a_channel_answer_streams_in_a_thread_that_hears_bystanders(hub, nostr, model):
     root = await nostr.say(ROOM, "72", "deploy is Friday", group=True, mention=False)
     in_thread = {"group": True, "tags": [["e", root, "", "reply"]]}
@@ -225,9 +243,10 @@ async def test_an_answer_too_old_for_buzz_is_signed_anew_once(hub, nostr):
     assert nostr.transcript(ROOM) == "late"
 
 
-async def test_a_closed_subscription_is_opened_again(hub, nostr):
+@pytest.mark.parametrize("reason", ["error: restarting", "auth-required: session expired", "too slow"])
+async def test_a_closed_subscription_is_opened_again(hub, nostr, reason):
     room = await nostr.add_channel(ROOM)
-    await nostr.inject(["CLOSED", room, "error: restarting"])
+    await nostr.inject(["CLOSED", room, reason])
     await ask(nostr, 1, ROOM, group=True)
     assert acks(nostr, ROOM) == ["ack1x"]
 
@@ -336,3 +355,10 @@ async def test_the_answer_goes_to_the_public_relay_that_a_person_lists(
     await trap.cleanup()
     assert any(theirs.url.rpartition(":")[2] in str(target) for target in proxy.targets) == proxied
     assert (acks(nostr), theirs.violations) == ([], [])
+
+
+async def test_an_ok_without_a_reason_counts(hub, nostr):
+    nostr.gives_reasons = False
+    await ask(nostr, 1)
+    await hub.idle()
+    assert hub.rows("SELECT state, error FROM outbox") == [{"state": "sent", "error": ""}]

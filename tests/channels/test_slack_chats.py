@@ -157,3 +157,9 @@ async def test_g3_two_workspaces_share_no_history(serve, slack, model, running):
     await settled(hub, other, other.say("1", "1", "ref2x"))
     assert "ref1x" not in model.calls[-1].text()
     assert "ack2x" in other.transcript("1")
+
+
+async def test_a_post_that_landed_behind_a_gateway_timeout_shows_once(answered, slack):
+    slack.gateway_gives_up = True
+    slack.lose_response.add("chat.postMessage")
+    assert await answered("once") == ["once"]

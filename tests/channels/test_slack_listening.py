@@ -125,7 +125,7 @@ async def test_tokens_become_readable_and_a_shared_message_becomes_a_quote(bench
     ana = await bench.channel.look_up((await bench.heard(slack.say("1", "7", "hi"))).sender)
     assert ana == Sender("U7", "user7", "en-US")
     text = "<@U7> <@U5> <!here> <#C2|ops> <https://a.example/?x&amp;y|docs> <http://b.example|b.example> &amp;lt;b&gt;"
-    shared = [{"is_share": True, "author_name": "Bo", "text": "a &lt; b"}, {"text": "a link preview"}]
+    shared = [{"is_share": True, "author_name": "Bo", "text": "a &lt; b"}, {"from_url": "x", "text": "a preview"}]
     message = await bench.heard(slack.say("1", "7", "", fields={"text": text, "attachments": shared}))
     assert message.text == "@user7 @U5 @here #ops docs (https://a.example/?x&y) http://b.example &lt;b>"
     assert message.quote == Quote("a < b", "Bo")
@@ -248,3 +248,74 @@ async def test_a_chat_that_cannot_be_read_does_not_stop_the_others(bench, slack)
     slack.fail["conversations.history"] = ["missing_scope"]
     await bench.connect()
     await until(lambda: bench.inbox.texts == ["readable"])
+
+
+@pytest.mark.parametrize(("frozen", "seconds", "heard"), [(1, 60, "abcd"), (1, 0, "abd"), (0, 60, "abd")])
+async def test_beside_a_frozen_socket_a_chat_is_read_again_before_each_message(
+    bench, slack, monkeypatch, frozen, seconds, heard
+):
+    monkeypatch.setattr(catch_up, "RIVAL_SECONDS", seconds)
+    await bench.heard(slack.say("1", "7", "a"))
+    await bench.disconnect()
+    slack.frozen_sockets = frozen
+    await bench.connect()
+    await bench.heard(slack.say("1", "7", "b"))
+    slack.deaf = True
+    await slack.say("1", "7", "c")
+    slack.deaf = False
+    await bench.heard(slack.say("1", "7", "d"))
+    assert bench.inbox.texts == list(heard)
+
+
+def cell(text):
+    return {"type": "raw_text", "text": text}
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        (
+            {"text": "", "attachments": [{"title": "Disk full", "fields": [{"title": "host", "value": "db1"}]}]},
+            "Disk full\nhost: db1",
+        ),
+        (
+            {
+                "text": "Alert",
+                "bot_id": "B5",
+                "blocks": [
+                    {"type": "section", "text": {"type": "mrkdwn", "text": "Disk &gt; 95%"}},
+                    {"type": "actions", "elements": [{"type": "button", "text": cell("Silence")}]},
+                ],
+            },
+            "Disk > 95%",
+        ),
+        (
+            {"text": "sum", "attachments": [{"blocks": [{"type": "table", "rows": [[cell("a"), cell("1")]] * 2}]}]},
+            "sum\na | 1\na | 1",
+        ),
+        ({"text": "hi", "bot_profile": None, "files": None, "attachments": None, "blocks": None}, "hi"),
+    ],
+)
+async def test_an_alert_a_pasted_table_and_null_fields_are_read(bench, slack, fields, text):
+    message = await bench.heard(slack.say("1", "7", "", group=True, mention=False, fields=fields))
+    [line] = await bench.channel.history(message.chat, "", 0, 10)
+    assert message.text == line.text == text
+
+
+async def test_history_holds_all_of_the_bots_own_answer(bench, slack):
+    to = await bench.asked()
+    await bench.channel.send(to, part(answer := "word " * 100 + "end"))
+    assert (await bench.channel.history(to.chat, "", 0, 10))[-1].text == answer
+
+
+async def test_a_process_that_is_not_told_of_changes_soon_asks_again(bench, slack, monkeypatch):
+    monkeypatch.setattr("channels.slack.directory.UNTOLD_SECONDS", 0.01)
+    await bench.asked()
+    await (other := bench.adapter()).identify()
+    assert await other.standings(["U7"]) == {"U7": "member"}
+    slack.people["7"] = {"is_restricted": True}
+
+    async def is_a_guest():
+        return await other.standings(["U7"]) == {"U7": "outsider"}
+
+    await until(is_a_guest)

@@ -52,7 +52,8 @@ def test_many_headings_are_split_to_fit_the_limit_on_blocks():
 @pytest.mark.parametrize(
     ("failure", "error"),
     [
-        (502, RetryLater),
+        (503, RetryLater),
+        (504, UnknownOutcome),
         (404, Rejected),
         ("rate_limited", RetryLater),
         ("internal_error", UnknownOutcome),

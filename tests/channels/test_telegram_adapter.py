@@ -354,6 +354,7 @@ async def test_a_picture_goes_as_a_photo_or_else_as_a_document(telegram, bot, tm
     [
         ((429, "Too Many Requests", {"retry_after": 30}), errors.RetryLater, {"seconds": 30}),
         ((500, "Internal Server Error"), errors.RetryLater, {"seconds": 0}),
+        ((504, "Gateway Timeout"), errors.UnknownOutcome, {}),
         ((401, "Unauthorized"), errors.BadCredentials, {}),
         ((403, "Forbidden: bot was blocked by the user"), errors.Unreachable, {}),
         ((400, "Bad Request: chat not found"), errors.Unreachable, {}),

@@ -144,6 +144,16 @@ async def test_d5_invalid_arguments_are_not_parked(serve, wechat):
     assert parked(hub) == []
 
 
+async def test_an_answer_that_is_always_refused_does_not_block_the_chat_for_ever(serve, wechat, monkeypatch):
+    monkeypatch.setattr(window, "HOPELESS_SECONDS", -1)
+    hub = await serve(wechat)
+    wechat.refusals += [CLOSED] * 6
+    await wechat.say(CHAT, USER, "ref1x")
+    await until(lambda: parked(hub))
+    await ask(wechat, 2)
+    await wechat.wait_for(CHAT, "could not be delivered")
+
+
 async def test_a_send_whose_answer_is_lost_shows_once(serve, wechat):
     hub = await serve(wechat)
     wechat.lost_answers = 1

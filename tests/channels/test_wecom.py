@@ -305,3 +305,11 @@ async def test_setup_checks_the_secret_and_lets_go_of_the_socket(serve, wecom):
     assert (code, err) == (0, "")
     assert f"signed in as {BOT_ID}" in out
     assert SECRET in (hub.home / ".env").read_text()
+
+
+async def test_an_unreadable_quote_or_file_does_not_cost_the_message(serve, wecom, model):
+    await serve(wecom)
+    await ask(wecom, 1, quote={"msgtype": "file", "file": {}})
+    assert "could not be read" in model.calls[0].text("user")
+    await wecom.say(CHAT, USER, "", msgtype="image", image={"url": wecom.url})
+    await wecom.wait_for(CHAT, "cannot read that kind of message (image)")

@@ -254,8 +254,8 @@ class DingTalk(Platform):
         """Kill every session webhook handed out so far, ahead of its advertised time."""
         self._revoked |= self._sessions.keys()
 
-    def fail_next(self, code: str = "send.too.fast", status: int = 400) -> None:
-        """Refuse the next send; a webhook gets its own rate-limit error."""
+    def fail_next(self, code: str | int = "send.too.fast", status: int = 400) -> None:
+        """Refuse the next send; a webhook gets its own rate-limit error unless `code` is a number."""
         self._faults.append((code, status))
 
     # The stream
@@ -407,8 +407,8 @@ class DingTalk(Platform):
         if _millis() > expiry or session in self._revoked:
             raise Refusal(300001, "session 不存在", provoked=_millis() <= expiry)
         if self._faults:
-            self._faults.popleft()
-            raise Refusal(130101, "send too fast", provoked=True)
+            code, _ = self._faults.popleft()
+            raise Refusal(code if isinstance(code, int) else 130101, "refused", provoked=True)
         if request.content_type != "application/json":
             raise Refusal(43004, "the body must be application/json")
         if self.webhook_per_minute and self._too_fast(f"webhook {chat}", self.webhook_per_minute, 60):

@@ -150,6 +150,8 @@ class Interaction:
 class Discord(Platform):
     name = "discord"
 
+    may_read_history = True
+
     def __init__(self, *, rate_limits: bool = True, resume_seconds: float = 120) -> None:
         super().__init__()
         self.rate_limits, self.resume_seconds = rate_limits, resume_seconds
@@ -473,6 +475,7 @@ class Discord(Platform):
             return sent[1]
         message = Message(self._blank(channel, BOT_ID) | ({"nonce": body["nonce"]} if nonce else {}))
         if reference := body.get("message_reference"):
+            need(self.may_read_history, 403, 160002, "Cannot reply without permission to read message history")
             target = channel.messages.get(str(reference["message_id"]))
             valid(target or reference.get("fail_if_not_exists") is False, "message_reference: Unknown message")
             if target:
@@ -541,7 +544,7 @@ class Discord(Platform):
             status, code, text = (
                 error.args if isinstance(error, Refused) else (400, 50035, f"Invalid Form Body: {error!r}")
             )
-            if request.method != "GET" or not code:  # looking for something that is not there is no fault
+            if code != 160002 and (request.method != "GET" or not code):  # a bot cannot know these beforehand
                 self.violations.append(f"{route}: {code or status} {text}")
             response = reply({"code": code, "message": text}, status, headers)
         if route in self.lose_response and request.transport:

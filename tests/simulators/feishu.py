@@ -171,6 +171,7 @@ class Feishu(Platform):
         self.pings: list[tuple[str, str]] = []  # (chat, open_id or "all")
         self.api_calls = 0  # what the monthly quota would count
         self.messages: dict[str, Message] = {}
+        self.bundles: dict[str, list[Message]] = {}  # by the content of a merge_forward message
         self._ids = itertools.count(1)
         self._events: dict[str, Json] = {}
         self._groups: dict[str, bool] = {}
@@ -615,7 +616,11 @@ class Feishu(Platform):
 
     async def _history(self, request: web.Request) -> web.Response:
         if "id" in request.match_info:
-            return self._ok({"items": [self._view(self._message(request))]})
+            message = self._message(request)
+            items = [self._view(each) for each in (message, *self.bundles.get(message.content, ()))]
+            if message.card and request.query.get("card_msg_content_type") == "user_card_content":
+                items[0]["body"]["content"] = json.dumps(message.card)
+            return self._ok({"items": items})
         query = request.query
         if query["container_id_type"] == "thread":
             found = [m for m in self.messages.values() if m.links.get("thread_id") == query["container_id"]]

@@ -64,6 +64,8 @@ class Nostr(Platform):
     frames_per_5_seconds = 50
     history_limit = 1000
 
+    gives_reasons = True
+
     def __init__(self) -> None:
         super().__init__()
         self.ignored_edits = 0  # accepted by the relay, but no newer than the edit already shown
@@ -353,7 +355,7 @@ class Nostr(Platform):
         if is_message and self.lose_next_ok:
             self.lose_next_ok = False
             await self.drop_connection()
-        await link.send("OK", event["id"], True, "")
+        await link.send("OK", event["id"], True, *[""] * self.gives_reasons)
 
     def _post(self, event: Json) -> None:
         kind, channel, text = event["kind"], _channel(event), event["content"]

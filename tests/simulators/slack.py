@@ -171,6 +171,7 @@ class Slack(Platform):
         super().__init__()
         self.name, self.team, self.bot_token, self.app_token = name, team, bot_token, app_token
         self.deaf = False  # sockets stay open, but answer no pings and carry no envelopes
+        self.frozen_sockets = 0  # of other processes: `hello` counts them, and `deaf` gives them the envelopes
         self.refuse_connections = 0  # this many further sockets get a 503
         self.fail: dict[str, list[int | str]] = defaultdict(list)  # by method: the next HTTP statuses or error codes
         self.not_member: set[str] = set()  # chats that the bot was never invited to
@@ -185,6 +186,7 @@ class Slack(Platform):
         self.statuses: dict[str, list[str]] = defaultdict(list)  # by chat
         self.acked: dict[str, float] = {}  # event id -> perf_counter
         self.lose_response: set[str] = set()  # the next call of each method here lands, but gets no answer
+        self.gateway_gives_up = False  # it gets a 504 in place of a cut
         self.people: dict[str, Json] = defaultdict(dict)  # by user: fields such as is_restricted or team_id
         self.base = ""
         self._channels: dict[str, Channel] = {}
@@ -405,7 +407,8 @@ class Slack(Platform):
             self.violations.append("socket: too_many_websockets")
             await socket.send_json({"type": "disconnect", "reason": "too_many_websockets"})
             return socket
-        hello = {"type": "hello", "num_connections": len(self._sockets) + 1, "connection_info": {"app_id": APP}}
+        count = len(self._sockets) + self.frozen_sockets + 1
+        hello = {"type": "hello", "num_connections": count, "connection_info": {"app_id": APP}}
         await socket.send_json(hello)
         self._sockets[socket] = request
         self.connected.set()
@@ -698,6 +701,8 @@ class Slack(Platform):
             result = {"ok": False, "error": code}
         if method in self.lose_response and request.transport:
             self.lose_response.remove(method)
+            if self.gateway_gives_up:
+                return web.Response(status=504, text="Gateway Timeout")
             request.transport.abort()
         scopes = {} if self.scopes is None else {"X-OAuth-Scopes": ",".join(self.scopes)}
         return web.json_response(result, headers=scopes)
