@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, TextClause, delete, null, sele
 
 from storage import conversations, scopes
 from storage.accounts import DIRECT
+from storage.asks import void
 from storage.conversations import Conversation
 from storage.outbox import DEAD
 from storage.tables import core
@@ -36,20 +37,28 @@ class Doomed(NamedTuple):
     whole: bool = True  # the chat's choices and uploads go too
 
 
-def halt(db: Connection, here: Conversation) -> Doomed:
-    """End its work, so that nothing more is written, and go on in a new thread."""
+def leave_threads(db: Connection, here: Conversation) -> Sequence[int]:
+    """End its turn and go on in a new thread, as any process may have this one in memory. Returns the old ones."""
     conversations.next_epoch(db, here.id)
     running = update(turns).filter_by(conversation_id=here.id).where(core.RUNNING)
     db.execute(running.values(state="stopped", finished_at=time.time()))
-    unread = update(inbox).where(_I.state.in_(["waiting", "taken"]), _I.conversation_id == here.id, _I.kind != "job")
-    db.execute(unread.values(state="stopped"))
+    db.execute(update(inbox).filter_by(state="taken", conversation_id=here.id).values(state="stopped"))
+    void(db, here.id)  # or an approved call would run in another thread's folder
+    old = db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all()
+    conversations.new_thread(db, here.id)
+    return old
+
+
+def halt(db: Connection, here: Conversation) -> Doomed:
+    """See that nothing more is written. Where the chat lives on, on a platform, what waits will still be answered."""
+    old = leave_threads(db, here)
+    if here.account.platform == DIRECT:
+        waiting = update(inbox).filter_by(state="waiting", conversation_id=here.id).where(_I.kind != "job")
+        db.execute(waiting.values(state="stopped"))
     db.execute(delete(asks).filter_by(conversation_id=here.id))
     states = ["done", "stopped", "overheard", "ignored"]
     received = select(_I.id).where(_I.state.in_(states), _I.conversation_id == here.id)
-    its_threads = db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all()
-    doomed = Doomed(here, its_threads, db.scalars(received).all())
-    conversations.new_thread(db, here.id)
-    return doomed
+    return Doomed(here, old, db.scalars(received).all())
 
 
 def erase_some_of_thread(db: Connection, here: Conversation, thread_id: int, digests: set[str]) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Container, Iterator
@@ -85,12 +86,14 @@ def walk(root: Path, failed: Callable[[str, OSError], object] = lambda *_: None)
 
 
 def remove_folder(root: Path) -> None:
-    shutil.rmtree(root, ignore_errors=True)
-    for left in walk(root):  # commands make read-only folders, as for a cache of packages
-        if stat.S_ISDIR(left.status.st_mode):
-            with suppress(OSError):
-                os.chmod(left.name, 0o700, dir_fd=left.folder)
-    shutil.rmtree(root, ignore_errors=True)
+    """Raises OSError if anything is left."""
+    with suppress(RecursionError):
+        shutil.rmtree(root, ignore_errors=True)
+    if root.exists():  # commands make read-only folders, and ones that are nested too deeply for Python
+        for command in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
+            subprocess.run([*command, root], stderr=subprocess.DEVNULL, env={"PATH": os.defpath}, check=False)
+    if root.exists():
+        raise OSError(f"{root} cannot be removed")
 
 
 class Files:

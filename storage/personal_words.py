@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, delete, or_, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
-from storage import conversations, scopes
 from storage import inbox as inbox_queries
-from storage import turns as turn_queries
-from storage.conversations import Conversation
+from storage import scopes
 from storage.database import Database
 from storage.personal import Subject
 from storage.tables import core
@@ -67,8 +65,9 @@ async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
 
     async for window in windows(db, inbox, after=after):
         await db.read(note_messages, window)
-    async for window in windows(db, turns):
-        await db.read(note_turns, window)
+    if not after:  # since then they have been shut out, and have begun none
+        async for window in windows(db, turns):
+            await db.read(note_turns, window)
     return parts
 
 
@@ -84,15 +83,12 @@ def _is_theirs(who: Subject, part: Part, author: str | None, text: str) -> bool:
     return author in who.names if author else bool(text) and _start(text) in part.said
 
 
-def leave_threads(db: Connection, here: Conversation) -> tuple[Sequence[int], turn_queries.Turn | None]:
-    """Go on in a new thread, as any process may have this one in memory. Returns the old ones and the turn cut off."""
-    conversations.next_epoch(db, here.id)
-    old = db.scalars(select(threads.c.id).filter_by(conversation_id=here.id)).all()
-    conversations.new_thread(db, here.id)
-    if running := turn_queries.running(db, here.id):
-        turn_queries.finish(db, running.id, "stopped")
-        inbox_queries.mark(db, inbox_queries.in_state(db, here.id, "taken"), "stopped")
-    return old, running
+def withhold(db: Connection, conversation_id: int, part: Part) -> None:
+    """From the next turn, which may start before the rest is erased."""
+    theirs, overheard = set(part.messages), inbox_queries.in_state(db, conversation_id, "overheard")
+    inbox_queries.mark(db, [line for line in overheard if line.id in theirs], "ignored")
+    waiting = db.scalars(select(_I.id).filter_by(state="waiting", conversation_id=conversation_id))
+    unquote(db, [*{*waiting, *(line.id for line in overheard)}.intersection(part.quoting)])
 
 
 def erase_in_thread(db: Connection, who: Subject, part: Part, thread_id: int, window: Condition) -> None:
@@ -121,6 +117,12 @@ def unquote(db: Connection, inbox_ids: Sequence[int]) -> None:
 
 
 def erase_lines(db: Connection, who: Subject, window: Condition) -> None:
-    """A group's kept lines can outlast the rows that say whose they are, so these go by name."""
-    there = (chat_lines.c.scope.startswith(scopes.chat(bot, "")) for bot, _ in who.users)
-    db.execute(delete(chat_lines).where(window, chat_lines.c.author.in_(who.names), or_(False, *there)))
+    """Kept lines can outlast the rows that say whose they are, so they go by name, except for a known namesake's."""
+    lines = chat_lines.c
+    for bot in {bot for bot, _ in who.users}:
+        there = scopes.chat(bot, "")
+        its_row = _I.account_id == bot, _I.chat == func.substr(lines.scope, len(there) + 1)
+        namesake = exists().where(*its_row, _I.message_id == lines.message_id, _I.person_id.not_in(who.ids))
+        db.execute(
+            delete(chat_lines).where(window, lines.scope.startswith(there), lines.author.in_(who.names), ~namesake)
+        )

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Delete, Table, Update, and_, delete, exists, or_, select, update
 
-from storage import conversations, direct_erasing
+from storage import conversations, direct_erasing, scopes
 from storage import inbox as inbox_queries
 from storage import turns as turn_queries
 from storage.direct_erasing import IS_DELETED, Doomed
@@ -54,7 +54,7 @@ def sweeps(before: float, audit_before: float) -> list[Delete | Update]:
         _unused(asks, asks.c.created_at < before, ~_shown(asks, asks.c.created_at)),
         _unused(
             outbox,
-            outbox.c.state.not_in(["pending", "sending", "parked"]),
+            outbox.c.state.in_(["sent", "dropped", "preview"]),  # a dead letter waits for an admin's decision
             outbox.c.created_at < before,
             or_(outbox.c.finished_at.is_(None), outbox.c.finished_at < before),
             ~_shown(outbox, outbox.c.created_at),
@@ -89,7 +89,8 @@ def sweeps(before: float, audit_before: float) -> list[Delete | Update]:
             ~exists().where(passages.c.shelf_id == postings.c.shelf_id, in_block),
         ),
         _unused(tokens, tokens.c.expires_at < before),
-        _unused(spending, spending.c.day < oldest_day),
+        # /metrics adds up the installation's, and Prometheus takes a counter that falls for one that began again.
+        _unused(spending, spending.c.day < oldest_day, spending.c.scope != scopes.INSTALLATION),
         _unused(audit, audit.c.at < audit_before),
     ]
 
@@ -98,9 +99,15 @@ def sweep(db: Connection, change: Delete | Update, window: Condition) -> int:
     return db.execute(change.where(window)).rowcount
 
 
+def _last_written(thread_id: ColumnElement[int]) -> ColumnElement[float]:
+    written = select(transcript.c.created_at).filter_by(thread_id=thread_id)
+    return written.order_by(transcript.c.id.desc()).limit(1).scalar_subquery()
+
+
 def idle_threads(db: Connection, window: Condition, before: float) -> list[int]:
-    newest = select(transcript.c.created_at).filter_by(thread_id=threads.c.id).order_by(transcript.c.id.desc()).limit(1)
-    return list(db.scalars(select(threads.c.id).where(window, newest.scalar_subquery() < before)))
+    """A sub-agent's is in use for as long as its parent's."""
+    parent_in_use = exists().where(turns.c.id == threads.c.parent_turn_id, _last_written(turns.c.thread_id) >= before)
+    return list(db.scalars(select(threads.c.id).where(window, _last_written(threads.c.id) < before, ~parent_in_use)))
 
 
 def retire(db: Connection, thread_id: int, before: float) -> Doomed | None:

@@ -22,9 +22,9 @@ from storage.copying import Server
 
 WORKING = ".hubbub-"
 ASIDE = "before-restore-"
-# What may be in a home folder without being part of the installation.
-STRAYS = (f"{WORKING}*", f"{ASIDE}*", "*.tar.gz", "*.lock", "*.sock", ".cluster", "lost+found")
-NOT_BACKED_UP = ("hubbub.db*", "cache", ".cache", "traces")
+# Neither saved nor set aside. The cache says which sandboxes on this machine's account are still to be removed.
+STRAYS = (f"{WORKING}*", f"{ASIDE}*", "*.tar.gz", "*.lock", "*.sock", ".cluster", "lost+found", "cache")
+NOT_BACKED_UP = ("hubbub.db*", ".cache", "traces")
 # It stands in for config.yaml while files are moved, so that nothing can start on half of them.
 INTERRUPTED = "A restore was interrupted. Run it again with --replace: true\n"
 

@@ -10,12 +10,10 @@ from sqlalchemy import Connection
 from agent.mcp.toolset import Mcp
 from agent.memory.toolset import Memory
 from commands.voice import later
-from hub import records
-from hub.records import Recipient
 from hub.services import chat_erasing, people
 from hub.services.core import Actor, Hub, Problem, note, require_admin
 from skills.shelf import Shelf
-from storage import conversations, direct_erasing, files, inbox, personal, personal_words
+from storage import conversations, direct_erasing, files, personal, personal_words
 from storage.conversations import Conversation
 from storage.direct_erasing import Doomed
 from storage.personal import Subject
@@ -25,7 +23,6 @@ from storage.tables.teams import chat_lines
 from storage.windows import windows
 
 AT_ONCE = 50
-STOPPED = later("I was stopped, as an admin erased part of this chat. Please ask again.")
 
 
 def batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
@@ -48,10 +45,11 @@ async def _erase(hub: Hub, who: Subject) -> None:
         who = who._replace(private=await db.read(personal.private_of, who.id))
         for here in who.private:
             await chat_erasing.erase(hub, here)
-        for conversation_id, part in (await personal_words.find(db, who, seen)).items():
-            await _erase_in_group(hub, who, await db.read(conversations.get, conversation_id), part)
-        async for window in windows(db, chat_lines):
+        parts = await personal_words.find(db, who, seen)
+        async for window in windows(db, chat_lines):  # before a new thread could read them
             await db.write(personal_words.erase_lines, who, window)
+        for conversation_id, part in parts.items():
+            await _erase_in_group(hub, who, await db.read(conversations.get, conversation_id), part)
         await _forget(hub, who)
         if await db.write(personal.finish, who, seen := newest):
             return
@@ -59,12 +57,10 @@ async def _erase(hub: Hub, who: Subject) -> None:
 
 async def _erase_in_group(hub: Hub, who: Subject, here: Conversation, part: Part) -> None:
     def leave(db: Connection) -> Sequence[int]:
-        old, stopped = personal_words.leave_threads(db, here)
-        if stopped and stopped.person_id not in who.ids and (opener := inbox.get(db, stopped.inbox_id)).kind != "job":
-            asked = records.inbound(opener)
-            to = Recipient.answering(asked, here, opener.id, asked.sender.locale, hub.config.settings.language)
-            to.queue(db, to.voice.say(STOPPED), "notice")
-        return old
+        if to := chat_erasing.cut_off(db, hub, here, but=who.ids):
+            chat_erasing.apologise(db, to)
+        personal_words.withhold(db, here.id, part)
+        return direct_erasing.leave_threads(db, here)
 
     db, sent = hub.db, set[str]()
     old = await db.write(leave)
@@ -109,4 +105,4 @@ async def _forget(hub: Hub, who: Subject) -> None:
         for each in who.ids:
             await hub.toolset(Mcp).set_secret(each, name, None)
     for digest in await db.read(personal.drafts, who, only_theirs=True):
-        await asyncio.to_thread(files.remove_folder, Shelf(hub.home.root).version(digest))
+        await chat_erasing.remove_folder(Shelf(hub.home.root).version(digest))

@@ -1,20 +1,27 @@
 """Deletes a conversation's history and files."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+import structlog
+from sqlalchemy import Connection
+
 from commands.voice import later
+from hub import records
 from hub.direct import Direct
+from hub.records import Recipient
 from hub.services.core import Actor, Hub, Problem, note, require_admin
 from hub.turns.turn import Workshop
-from storage import conversations, direct_erasing, inspecting
+from storage import conversations, direct_erasing, inbox, inspecting, turns
+from storage import files as stored_files
+from storage.accounts import DIRECT
 from storage.conversations import Conversation
 from storage.direct_erasing import BATCH, Doomed
-from storage.files import remove_folder
 
+log = structlog.get_logger()
 WIND_DOWN_SECONDS = 5
 
 
@@ -27,20 +34,39 @@ async def delete_conversation(hub: Hub, actor: Actor, thread_id: int) -> None:
     here = await hub.db.read(conversations.get, found[0].conversation_id)
     subject = f"{thread_id} {here.account.name}:{here.chat}"
     await hub.db.write(note, actor, "conversation.delete", subject, here.account.workspace_id)
-    await erase(hub, here)
+    await erase(hub, here, tell=here.account.platform != DIRECT)
 
 
-async def erase(hub: Hub, here: Conversation) -> None:
+async def erase(hub: Hub, here: Conversation, *, tell: bool = False) -> None:
     # A caller who hangs up must not leave it half done.
-    await asyncio.shield(hub.shop.background.spawn(_erase(hub, here)))
+    await asyncio.shield(hub.shop.background.spawn(_erase(hub, here, tell=tell)))
 
 
-async def _erase(hub: Hub, here: Conversation) -> None:
-    doomed = await hub.db.write(direct_erasing.halt, here)
+async def _erase(hub: Hub, here: Conversation, *, tell: bool) -> None:
+    to, doomed = await hub.db.write(lambda db: (cut_off(db, hub, here), direct_erasing.halt(db, here)))
     await wind_down(hub, here)
     await wipe(hub.shop, doomed)
+    if to and tell:  # only now, or it would go with the rest
+        await hub.db.write(apologise, to)
+    hub.shop.courier.wake(here)  # a letter that held up the chat may have gone
     if (link := hub.shop.links.by_account.get(here.account.id)) and isinstance(link.channel, Direct):
         link.channel.mirror(here.chat, "", "")
+
+
+def cut_off(db: Connection, hub: Hub, here: Conversation, but: Container[int] = ()) -> Recipient | None:
+    """Who waits for the turn that is running, unless they are one of those people."""
+    conversations.epoch(db, here.id)  # takes the row's lock
+    if not (turn := turns.running(db, here.id)) or turn.person_id in but:
+        return None
+    opener, language = inbox.get(db, turn.inbox_id), hub.config.settings.language
+    if opener.kind == "job":
+        return Recipient(here, language)
+    asked = records.inbound(opener)
+    return Recipient.answering(asked, here, opener.id, asked.sender.locale, language)
+
+
+def apologise(db: Connection, to: Recipient) -> None:
+    to.queue(db, to.voice.say("I was stopped, as an admin erased part of this chat. Please ask again."), "notice")
 
 
 async def wind_down(hub: Hub, here: Conversation) -> None:
@@ -56,7 +82,7 @@ async def wipe(shop: Workshop, doomed: Doomed, digests: Iterable[str] = ()) -> N
     """In small commits. Files go before the rows that lead to them, so after a crash it can be done again."""
     db, files, here, sent = shop.db, shop.files, doomed.here, set(digests)
     for thread_id in doomed.threads:
-        await asyncio.to_thread(remove_folder, files.thread(thread_id))
+        await remove_folder(files.thread(thread_id))
         while await db.write(direct_erasing.erase_some_of_thread, here, thread_id, sent):
             pass
     for start in range(0, len(doomed.messages), BATCH):
@@ -68,10 +94,18 @@ async def wipe(shop: Workshop, doomed: Doomed, digests: Iterable[str] = ()) -> N
     await asyncio.to_thread(remove, chain(unread, map(files.stored, sent), (files.staged / ref for ref in staged)))
 
 
-def staging(hub: Hub) -> Path:
-    return hub.shop.files.staged
-
-
 def remove(paths: Iterable[Path]) -> None:
     for path in paths:
         path.unlink(missing_ok=True)
+
+
+async def remove_folder(folder: Path) -> None:
+    try:
+        await asyncio.to_thread(stored_files.remove_folder, folder)
+    except OSError as error:
+        log.error("files could not be erased: remove them by hand", reason=str(error))
+        raise Problem(500, later("Some files could not be erased. Hubbub's log says which.")) from None
+
+
+def staging(hub: Hub) -> Path:
+    return hub.shop.files.staged

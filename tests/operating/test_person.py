@@ -132,6 +132,50 @@ async def test_erasing_stops_the_turns_that_hold_their_words(serve, telegram, mo
     assert holding(hub, WORDS) == {} and len(model.calls) == 2
 
 
+async def test_a_turn_that_starts_during_an_erasure_gets_none_of_their_words(serve, telegram, model, database_url):
+    hub = await serve(telegram, database={"url": database_url})
+    await reply(telegram, ADA, "hello")
+    model.play(Answer("never", hold=asyncio.Event()))
+    await telegram.say(GROUP, BOB, "ref1x", group=True)
+    await until(lambda: len(model.calls) == 2)
+    aside = await telegram.say(GROUP, ADA, "an overheard zebra", group=True, mention=False)
+    await telegram.say(GROUP, "3", "ref2x", group=True, reply_to_message=telegram.message(aside))
+    await until(lambda: hub.rows("SELECT 1 FROM inbox WHERE state = 'waiting'"))
+    async with client_of(hub, 1) as owner:
+        assert (await owner.delete(f"/people/{person(hub, ADA)}")).status_code == 204
+    await telegram.wait_for(GROUP, "ack2x")
+    assert holding(hub, WORDS) == {} and "zebra" not in model.calls[-1].text()
+
+
+async def test_others_keep_their_lines_but_no_approval_of_the_old_thread(serve, telegram, model, database_url):
+    hub = await serve(telegram, database={"url": database_url}, agent={"tools": {"write_*": "ask"}})
+    await reply(telegram, BOB, f"/start {hub.service.admin_code}")
+    await reply(telegram, GROUP, "/history on", BOB, group=True)
+    await reply(telegram, GROUP, "a zebra", ADA, group=True)
+    model.play(Answer(tool=("write_file", {"path": "a.txt", "content": "a"})))
+    namesake = {"from": {"id": 3, "is_bot": False, "first_name": WORDS[1]}}
+    await reply(telegram, GROUP, "a llama", "3", group=True, **namesake)
+    async with client_of(hub, 1) as owner:
+        assert (await owner.delete(f"/people/{person(hub, ADA)}")).status_code == 204
+    assert hub.rows("SELECT author, text FROM chat_lines") == [{"author": WORDS[1], "text": "a llama"}]
+    assert hub.rows("SELECT state FROM asks") == [{"state": "void"}]
+
+
+async def test_deleting_a_groups_history_leaves_nobody_without_an_answer(serve, telegram, model):
+    hub = await serve(telegram)
+    model.play(Answer("never", hold=asyncio.Event()))
+    await telegram.say(GROUP, ADA, "a zebra", group=True)
+    await until(lambda: model.calls)
+    await telegram.say(GROUP, BOB, "ref2x", group=True, file=("w.txt", b"a llama"))
+    await until(lambda: hub.rows("SELECT 1 FROM inbox WHERE state = 'waiting'"))
+    async with client_of(hub, 1) as owner:
+        assert (await owner.delete("/conversations/1")).status_code == 204
+    await telegram.wait_for(GROUP, "Please ask again")
+    await telegram.wait_for(GROUP, "ack2x")
+    assert holding(hub, ["zebra"]) == {}
+    assert [path.read_text() for path in hub.home.glob("files/threads/*/uploads/*")] == ["a llama"]
+
+
 async def test_who_may_export_and_erase_whom(serve, telegram, slack, tmp_path):
     hub = await serve(telegram, slack, start=False)
     hub.config["channels"]["slack"]["workspace"] = "other"

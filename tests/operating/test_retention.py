@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 
 import pytest
@@ -6,6 +7,7 @@ from sqlalchemy import update
 
 from hub.keeping import retention
 from hub.keeping.settings import RetentionSettings
+from storage import conversations, files, turns, watching
 from storage.retention import sweeps
 from storage.tables import metadata
 from tests.harness import reply, until
@@ -80,7 +82,7 @@ async def test_finished_rows_and_files_go_and_conversations_stay(serve, telegram
         await hub.idle()
         received, sent, said = counts(hub, "inbox", "outbox", "transcript")
 
-        await pass_days(hub, 8)
+        await pass_days(hub, 11)
         await telegram.redeliver(command)
         await reply(telegram, "1", "/help")
         assert counts(hub, "inbox", "outbox") == [received - 1 + 1, sent + 1]  # the chatter went, and /help came
@@ -97,15 +99,77 @@ async def test_finished_rows_and_files_go_and_conversations_stay(serve, telegram
     assert [path.read_bytes() for path in hub.home.glob("files/threads/*/uploads/*")] == [b"my notes"]
 
 
-async def test_what_is_still_to_be_delivered_is_kept_however_old(serve, telegram, model):
+@pytest.mark.parametrize("state", ["parked", "dead"])
+async def test_what_was_not_delivered_is_kept_however_old(serve, telegram, model, state):
     hub = await serve(telegram)
     await use(telegram, model, "1", "write_file", path="/mnt/user-data/outputs/o.txt", content="made")
     await hub.idle()
-    await hub.service.db.write(lambda db: db.execute(update(metadata.tables["outbox"]).values(state="parked")))
+    await hub.service.db.write(lambda db: db.execute(update(metadata.tables["outbox"]).values(state=state)))
     before = counts(hub, "inbox", "outbox")
     await pass_days(hub, 1000, conversation_days=1)
     assert counts(hub, "inbox", "outbox") == before
     assert [path.read_text() for path in hub.home.glob("files/sent/*")] == ["made"]
+    if state == "dead":
+        async with client_of(hub, 1) as owner:
+            answer, file = (await owner.get("/dead-letters")).json()["items"]
+            (await owner.post(f"/dead-letters/{file['id']}/retry")).raise_for_status()
+            (await owner.delete(f"/dead-letters/{answer['id']}")).raise_for_status()
+        await pass_days(hub, 31)
+        assert (len(telegram.bubbles["1"]), counts(hub, "outbox")) == (3, [0])
+
+
+async def test_the_counters_never_fall_and_the_leases_of_sandboxes_stay(serve, telegram):
+    hub = await serve(telegram)
+    (lease := hub.home / "cache/sandboxes/e2b/1-a").parent.mkdir(parents=True)
+    lease.touch()
+    os.utime(lease, (0, 0))
+    await reply(telegram, "1", "ref1x")
+    await hub.idle()
+    before = await hub.service.db.read(watching.spent)
+    await hub.service.db.write(lambda db: db.execute(update(metadata.tables["spending"]).values(day="2001-01-01")))
+    await pass_days(hub, 1000, conversation_days=1)
+    assert before[0][1] and await hub.service.db.read(watching.spent) == before
+    assert counts(hub, "spending") == [1] and lease.exists()
+
+
+async def test_a_sub_agents_steps_stay_as_long_as_their_thread(serve, telegram, model):
+    hub = await serve(telegram)
+    await reply(telegram, "1", "ref1x")
+    await hub.idle()
+
+    def branch(db):
+        apart = turns.Turn(1, conversations.new_thread(db, 1, parent_turn_id=1), 0, 0, 0)
+        turns.append(db, apart, [("user", {"text": "a zebra"})])
+
+    await hub.service.db.write(branch)
+    await pass_days(hub, 80)
+    await reply(telegram, "1", "still here")
+    await pass_days(hub, 80, conversation_days=90)
+    assert holding(hub, ["zebra"])
+    await pass_days(hub, 20, conversation_days=90)
+    assert counts(hub, "transcript") == [0]
+
+
+async def test_no_folder_that_a_command_made_holds_up_the_rest(serve, telegram, monkeypatch):
+    hub = await serve(telegram)
+    for chat in "123":
+        await reply(telegram, chat, "ref1x", file=("notes.txt", b"my notes"))
+    stuck, deep, _ = (hub.home / f"files/threads/{number}" for number in "123")
+    await hub.idle()
+    await pass_days(hub, 100)
+    subprocess.run(["mkdir", "-p", deep / ("a/" * 1500)], check=True)
+    (deep / "a/link").symlink_to(stuck)
+    (deep / "a/a").chmod(0)
+
+    def refusing(folder, remove=files.remove_folder):
+        if folder == stuck:
+            raise OSError("it is another user's")
+        remove(folder)
+
+    monkeypatch.setattr(files, "remove_folder", refusing)
+    await retention.tidy(hub.service._shop, RetentionSettings(conversation_days=90))
+    assert [*stuck.parent.iterdir()] == [stuck] and (stuck / "uploads/notes.txt").exists()
+    assert hub.rows("SELECT DISTINCT thread_id FROM transcript") == [{"thread_id": 1}]  # so it is tried again
 
 
 async def test_idle_threads_go_when_the_admin_says_so(serve, telegram, model, database_url, monkeypatch):
