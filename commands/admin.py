@@ -1,5 +1,6 @@
 """Commands for admins: letting people in, and finding out what happened."""
 
+import re
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection
@@ -11,6 +12,8 @@ from storage.pairings import Request
 
 MOST_LISTED = 20
 PRIVATE = later("Ask me that in a private chat.")
+_PEOPLE = later("People found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest")
+_PAIRED = later("Paired people found: {count}. Search with {p}unpair and a name, or remove one like {p}unpair 7")
 _NOW = {
     "admin": later("{name} is now an admin."),
     "member": later("{name} is now a member."),
@@ -24,22 +27,27 @@ async def pair(ctx: Context, text: str) -> str | Reply:
     say, requests = ctx.voice.say, await ctx.db.read(pairings.pending, ctx.scope)
     if not text:
         return await _list_requests(ctx, requests) if ctx.private else say(PRIVATE)
-    words = text.upper().split()
+    words = re.findall(r"[\w-]+", text.upper())  # a pasted code may bring its backticks or a full stop
     code = "".join(word for word in words if word not in ("DENY", "ADMIN", "MEMBER", "GUEST")).replace("-", "")
     if not (request := next((each for each in requests if each.code.replace("-", "") == code), None)):
         return Reply(say("No request has that code. {p}pair lists them."), failed=True)
     name = request.name or request.user_id
-    if "DENY" in words:
-        await ctx.db.write(pairings.deny, request.code)
-        return say("{name} was not let in.", name=name)
-
+    account = await ctx.db.read(accounts.get, request.account_id)
     wanted: people.Role = next((role for role in people.RANKS if role.upper() in words), "member")
     granted: list[people.Role] = []
 
+    def turn_away(db: Connection) -> None:
+        pairings.deny(db, request.code)
+        ctx.note(db, "pairing.deny", f"{request.user_id} deny: {request.name}", account.workspace_id)
+
+    if "DENY" in words:
+        await ctx.db.write(turn_away)
+        return say("{name} was not let in.", name=name)
+
     def let_in(db: Connection) -> None:
-        account = accounts.get(db, request.account_id)
         granted.append(people.pair(db, account, request.user_id, request.name, wanted).role)
         pairings.close(db, request.account_id, request.user_id)
+        ctx.note(db, "pairing.approve", f"{request.user_id} {granted[0]}: {request.name}", account.workspace_id)
 
     def welcome(voice: Voice) -> Reply:
         return Reply(voice.say("You have been let in. Please send your message again."))
@@ -61,50 +69,68 @@ async def _list_requests(ctx: Context, requests: list[Request]) -> str:
     return "\n".join(lines)
 
 
-@command("unpair", later("[number]"), admin=True, personal=True)
+@command("unpair", later("[name | number]"), admin=True, personal=True)
 async def unpair(ctx: Context, text: str) -> str | Reply:
     """List the paired people, or take one's access away"""
-    say = ctx.voice.say
-    paired = await ctx.db.read(people.everyone, ctx.scope, only_paired=True)
-    others = [known for known in paired if known.realm != accounts.TERMINAL]
-    if chosen := next((known.person for known in others if str(known.person.id) == text.lstrip("#")), None):
-        await ctx.db.write(ctx.hub.unpair, chosen.id)
-        return say(
-            "{name} is no longer paired. The allowed_users and allow_team settings still apply.",
-            name=chosen.name or text,
-        )
-    if not ctx.private:
-        return say(PRIVATE)
-    hint = say("Remove someone with {p}unpair and their number.") if others else say("Nobody is paired.")
-    return Reply("\n".join([hint, "", *map(_listed, others)]), failed=bool(text))
+    say, theirs = ctx.voice.say, await _numbered(ctx, text)
+    if not (theirs and theirs[0].paired and any(known.realm != accounts.TERMINAL for known in theirs)):
+        return await _search(ctx, text, only_paired=True)
+    person = theirs[0].person
+    if _is_owner(theirs) and not (ctx.owner or person.id == ctx.person.id):
+        return Reply(say("Only the owner of this installation can do that."), failed=True)
 
+    def take_away(db: Connection) -> None:
+        ctx.note(db, "person.unpair", f"#{person.id}: {person.name}", theirs[0].workspace_id)
+        ctx.hub.unpair(db, person.id)
 
-def _listed(known: people.Known) -> str:
-    person = known.person
-    return f"- \\#{person.id} {literal(person.name)} ({literal(known.realm)} {literal(known.user_id)}, {person.role})"
+    await ctx.db.write(take_away)
+    return say(
+        "{name} is no longer paired. The allowed_users and allow_team settings still apply.", name=person.name or text
+    )
 
 
 @command("role", later("[name | number admin|member|guest]"), admin=True, personal=True)
 async def role(ctx: Context, text: str) -> str | Reply:
     """List people, or set someone's role"""
-    say, everyone = ctx.voice.say, await ctx.db.read(people.everyone, ctx.scope)
-    number, _, word = text.lower().lstrip("#").partition(" ")
-    if wanted := next((each for each in people.RANKS if each == word.strip()), None):
-        if not (theirs := [known for known in everyone if str(known.person.id) == number]):
-            return Reply(say("Nobody has that number. {p}role lists people."), failed=True)
-        person = theirs[0].person
-        if person.id == ctx.person.id or any(known.realm == accounts.TERMINAL for known in theirs):
-            return Reply(say("You cannot change your own role, or that of the server's owner."), failed=True)
-        await ctx.db.write(people.set_role, theirs[0], wanted)
-        return say(_NOW[wanted], name=person.name or theirs[0].user_id)
+    say, (*number, word) = ctx.voice.say, text.lower().split() or [""]
+    if not (wanted := next((each for each in people.RANKS if number and each == word), None)):
+        return await _search(ctx, text, only_paired=False)
+    if not (theirs := await _numbered(ctx, " ".join(number))):
+        return Reply(say("Nobody has that number. {p}role lists people."), failed=True)
+    person = theirs[0].person
+    if person.id == ctx.person.id or _is_owner(theirs):
+        return Reply(say("You cannot change your own role, or that of the server's owner."), failed=True)
+
+    def change(db: Connection) -> None:
+        people.set_role(db, theirs[0], wanted)
+        ctx.note(db, "person.role", f"#{person.id} {wanted}: {person.name}", theirs[0].workspace_id)
+
+    await ctx.db.write(change)
+    return say(_NOW[wanted], name=person.name or theirs[0].user_id)
+
+
+async def _numbered(ctx: Context, text: str) -> list[people.Known]:
+    """The identities of the person with that number, if they are within this admin's reach."""
+    number = re.fullmatch(r"#?([0-9]{1,15})", text)
+    theirs = await ctx.db.read(people.identities_of, int(number[1])) if number else []
+    return [known for known in theirs if ctx.scope in (None, known.workspace_id)]
+
+
+def _is_owner(theirs: list[people.Known]) -> bool:
+    return any(known.realm == accounts.TERMINAL for known in theirs)
+
+
+async def _search(ctx: Context, text: str, *, only_paired: bool) -> str | Reply:
+    say, sought = ctx.voice.say, text.lstrip("@")[:200]
     if not ctx.private:
         return say(PRIVATE)
-    sought = text.lstrip("@").casefold()
-    found = [known for known in everyone if sought in f"{known.person.name} {known.user_id}".casefold()]
-    hint = say(
-        "People found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest", count=len(found)
-    )
-    return Reply("\n".join([hint, "", *map(_listed, found[:MOST_LISTED])]), failed=not found)
+    count, found = await ctx.db.read(people.search, ctx.scope, sought, MOST_LISTED, only_paired=only_paired)
+    hint = say(_PAIRED if only_paired else _PEOPLE, count=count)
+    lines = [
+        f"- \\#{person.id} {literal(person.name)} ({literal(realm)} {literal(user_id)}, {person.role})"
+        for person, _, realm, user_id, *_ in found
+    ]
+    return Reply("\n".join([hint, "", *lines]), failed=bool(text) and (only_paired or not found))
 
 
 @command("trace", later("reference"), admin=True, personal=True)
@@ -113,7 +139,7 @@ async def trace(ctx: Context, text: str) -> str | Reply:
     say, read = ctx.voice.say, ctx.db.read
     if not ctx.private:
         return say(PRIVATE)
-    message = await read(inbox.by_trace, text.strip("`. ").lower()) if text.isprintable() else None
+    message = await read(inbox.by_trace, text.strip("`.。 ").lower()) if text.isprintable() else None
     account = message and (await read(conversations.get, message.conversation_id)).account
     if not message or not account or ctx.scope not in (None, account.workspace_id):
         return Reply(say("No message has that reference. Send {p}trace and the one in the notice."), failed=True)

@@ -76,6 +76,8 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
         if asks.settle(db, ask.id, state, ctx.person.id):
             extra = {"marks": ask.body["marks"], "approved": ask.body["calls"] if state == "approved" else []}
             inbox.hand_to_agent(db, row.id, ask.person_id, row.body | {"text": text, "extra": extra})
+            if ask.person_id != ctx.person.id:
+                ctx.note(db, f"request.{state}", " ".join([str(ask.id), *(call["name"] for call in ask.body["calls"])]))
         return None
 
     problem = await ctx.db.write(settle)

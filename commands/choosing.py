@@ -71,6 +71,8 @@ async def _choose(ctx: Context, key: str, names: Sequence[str], current: str, te
         return Reply(say("Only an admin can choose for a whole group."), failed=True)
     scope = {"chat": scopes.chat(here.account.id, here.chat), "me": scopes.person(ctx.person.id)}
     await ctx.db.write(choices.choose, scope.get(where) or scopes.conversation(here.id), key, name)
+    if where == "chat" and here.group:
+        await ctx.db.write(ctx.note, f"chat.{key}", f"{name or 'reset'} in {here.account.name}:{here.chat}")
     if not name:
         return say("That choice is taken back.")
     if where == "me":

@@ -88,12 +88,16 @@ async def _confirm(ctx: Context, number: str) -> str | Reply:
     def done(voice: Voice) -> Reply:
         return Reply(voice.say("Your accounts are linked. {p}connect undo separates them."))
 
+    def join(db: Connection) -> None:
+        linking.join(db, request)
+        if ctx.person.role == "admin":  # another account now has an admin's rights
+            ctx.note(db, "person.link", f"#{request.other_person_id}: {sender['accounts']}")
+
     if number != str(request.id):
         return ask_issuer(ctx.voice) if is_issuer else _question(ctx.voice, _TO_SENDER, request, issuer)
     try:
         if is_issuer:
-            there = request.other_conversation_id
-            await ctx.hub.tell(there, ctx.voice.language, done, lambda db: linking.join(db, request))
+            await ctx.hub.tell(request.other_conversation_id, ctx.voice.language, done, join)
             return done(ctx.voice)
         if not request.accepted:
             first = await ctx.db.read(people.get, request.person_id)

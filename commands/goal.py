@@ -11,13 +11,17 @@ from storage.goals import Goal
 MOST_CONTINUATIONS = 8
 MOST_CHARACTERS = 4000
 _NONE = later("No goal is set. Send {p}goal and what should be true in the end.")
+_IN_CHINESE = {"清除": "clear", "暂停": "pause", "继续": "resume", "恢复": "resume"}
+_SURELY_NO_GOAL = {"stop", "cancel", "status", "show", "help", "off", "delete", "list", "done", "reset", "remove", "?"}
+_SURELY_NO_GOAL |= {"停止", "取消", "删除", "状态", "查看", "帮助"}
 _STATES = {"active": later("Working on it"), "paused": later("Paused"), "met": later("Met")}
 
 
 @command("goal", later("[text | clear | pause | resume]"), waits=bool)
 async def goal(ctx: Context, text: str) -> str | Reply | None:
     """Set or manage what this thread works towards"""
-    say, here, verb = ctx.voice.say, ctx.conversation.id, text.lower()
+    say, here, verb = ctx.voice.say, ctx.conversation.id, text.lower().rstrip(".!。！")  # as phones end a line
+    verb = _IN_CHINESE.get(verb, verb)
     if len(text) > MOST_CHARACTERS:
         return Reply(say("A goal may have at most {count} characters.", count=MOST_CHARACTERS), failed=True)
     if not text:
@@ -25,7 +29,7 @@ async def goal(ctx: Context, text: str) -> str | Reply | None:
             return say(_NONE)
         state = f"{say(_STATES[now.state])} ({now.continuations}/{MOST_CONTINUATIONS})"
         return f"{state}: {literal(now.text)}\n{literal(now.evidence)}".strip()
-    if verb in ("stop", "cancel", "status", "show", "help", "off", "delete", "list"):  # surely not meant as a goal
+    if verb in _SURELY_NO_GOAL:
         return Reply(
             say("Usage: {p}{name} {arguments}", name="goal", arguments=say("[text | clear | pause | resume]")),
             failed=True,

@@ -28,7 +28,7 @@ async def login(ctx: Context, text: str) -> Reply:
         return Reply(say("Ask me that in a private chat."), failed=True)
     if not (own_id := await ctx.db.read(logins.own_id, here.account, here.user_id)):  # the console or the API
         return Reply(say("You are signed in already."), failed=True)
-    code = await ctx.db.write(tokens.issue, "link", own_id, "", LINK_MINUTES * 60)
+    code = await ctx.db.write(tokens.replace_link, own_id, LINK_MINUTES * 60)
     lines = [say("This link signs you in once, within {minutes} minutes. Do not pass it on.", minutes=LINK_MINUTES)]
     lines.append(server.sign_in_link(code) if ctx.owner else f"<{server.sign_in_link(code)}>")
     if not server.public_url:

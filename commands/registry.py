@@ -12,7 +12,7 @@ from agent.profile import Profile, permits
 from agent.settings import Sections
 from agent.toolset import Resources, Toolset
 from commands.voice import Voice
-from storage import choices
+from storage import audit, choices
 from storage.accounts import Account
 from storage.conversations import Conversation
 from storage.database import Database
@@ -123,6 +123,10 @@ class Context:
     def scope(self) -> int | None:
         """The workspace that an admin may see; the owner sees all."""
         return None if self.owner else self.conversation.account.workspace_id
+
+    def note(self, db: Connection, action: str, subject: object, workspace_id: int | None = None) -> None:
+        """Add to the audit log of the workspace that it concerns, which is this one unless named."""
+        audit.add(db, workspace_id or self.conversation.account.workspace_id, self.person.id, action, str(subject))
 
 
 class Reply(NamedTuple):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from agent.toolset import Toolset
 from commands import timezone  # noqa: F401 - declares /timezone
-from commands.registry import Context, Reply, command
+from commands.registry import Context, command
 from commands.voice import Refusal, Voice, later
 from storage.conversations import Conversation
 from storage.people import Person
 
+LONGEST_REQUEST = 50_000  # characters, with every option
 OPTIONS = ("when", "text", "to", "feeds", "chats", "tools", "zone", "late", "skip", "language", "thread")
 ON_ONE_JOB = ("show", "edit", "pause", "resume", "run", "preview", "history", "delete", "hand", "take")
 _SPELLINGS = {"ls": "list", "cancel": "delete", "remove": "delete", "rm": "delete", "stop": "pause", "give": "hand"}
@@ -50,6 +51,8 @@ class Scheduler(Toolset):
 
 
 def read_request(text: str, making: str) -> Request:
+    if len(text) > LONGEST_REQUEST:
+        raise Refusal(later("This may have at most {count} characters."), count=LONGEST_REQUEST)
     words, *rest = _OPTION.split(text)
     options: dict[str, str] = {}
     for name, value in zip(rest[::2], rest[1::2], strict=True):
@@ -72,18 +75,18 @@ def read_request(text: str, making: str) -> Request:
 
 
 @command("remind", later("when text"), personal=True)
-async def remind(ctx: Context, text: str) -> str | Reply:
+async def remind(ctx: Context, text: str) -> str:
     """Send a reminder, once or regularly"""
     return await _ask(ctx, text, "remind")
 
 
 @command("schedule", later("[when task | help]"), personal=True)
-async def schedule(ctx: Context, text: str) -> str | Reply:
+async def schedule(ctx: Context, text: str) -> str:
     """Give the agent a task for later, or list your jobs"""
     return await _ask(ctx, text, "add")
 
 
-async def _ask(ctx: Context, text: str, making: str) -> str | Reply:
+async def _ask(ctx: Context, text: str, making: str) -> str:
     if text.lower() in ("help", "?", "帮助"):
         return ctx.voice.say(_USAGE)
     actor = Actor(
@@ -94,8 +97,5 @@ async def _ask(ctx: Context, text: str, making: str) -> str | Reply:
         ctx.private,
         ctx.owner,
     )
-    try:
-        told = await ctx.hub.toolset(Scheduler).ask(actor, read_request(text, making))
-    except Refusal as refusal:
-        return Reply(refusal.told(ctx.voice), failed=True)
+    told = await ctx.hub.toolset(Scheduler).ask(actor, read_request(text, making))
     return told if text else f"{told}\n\n{ctx.voice.say(_USAGE)}"

@@ -7,7 +7,7 @@ from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from agent.transcript import zone_of
-from commands.registry import Context, Reply, command
+from commands.registry import Context, command
 from commands.voice import Refusal, later
 from storage import choices, scopes
 
@@ -37,13 +37,10 @@ def zone_in_words(zone: str) -> str:
 
 
 @command("timezone", later("[zone | auto]"), personal=True)
-async def timezone(ctx: Context, text: str) -> str | Reply:
+async def timezone(ctx: Context, text: str) -> str:
     """Show or choose your time zone"""
     if text:
-        try:
-            chosen = "" if text.lower() in ("auto", "reset", "自动") else await asyncio.to_thread(find_zone, text)
-        except Refusal as refusal:
-            return Reply(refusal.told(ctx.voice), failed=True)
+        chosen = "" if text.lower() in ("auto", "reset", "自动") else await asyncio.to_thread(find_zone, text)
         await ctx.db.write(choices.choose, scopes.person(ctx.person.id), "timezone", chosen)
     zone = zone_of(await ctx.db.read(choices.in_force, ctx.conversation, ctx.person.id), ctx.settings.timezone.key)
     return ctx.voice.say(

@@ -32,6 +32,9 @@ _LEFT_OVER = later(
     "{rest} looks like part of the time, but I cannot read it there. Write the time like `March 5 9am`, "
     "`every Mon and Fri at 9am Europe/London` or `cron 30 9 1,15 * *`. If it is the text, put `--text` before it."
 )
+_ALSO_A_WORD = (
+    r"\s*(?:sun|sat|wed)[ -]+(?!(?:to |and |through )?(?:sun|mon|tue|wed|thu|fri|sat))[a-z]"  # "at 9am sun cream"
+)
 _LATE_IN_THE_DAY = r"(?:at |in the )?(?:pm|afternoon|evening|night)\b"
 # As in "at 6pm call mum tomorrow". "The agenda for tomorrow" is only a text.
 _TIME_AT_THE_END = re.compile(
@@ -136,6 +139,8 @@ def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
     clocks = _clocks(scan)
     zone = _zone(scan, zone) if clocks else zone
     start = scan.at
+    if clocks and re.match(_ALSO_A_WORD, scan.rest, re.IGNORECASE):
+        raise Refusal(_LEFT_OVER, rest=scan.rest.strip()[:60])
     days = pieces.repeating_days(scan)
     day = None if days else pieces.day(scan, today)
     if clocks and 0 < clocks[0].hour < 12 and (day or days) and scan.take(_LATE_IN_THE_DAY):

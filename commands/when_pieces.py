@@ -13,6 +13,7 @@ _WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 _N = r"(?:\d{1,2}|[一二三四五]?十[一二三四五六七八九]?|[零〇]?[零〇一二两三四五六七八九])"
 _END = r"(?![a-z0-9'’])"
 _AMOUNT = rf"\d{{1,9}}(?:\.\d{{1,3}})?|{_N}|half an? |an? |other |(?:{'|'.join(_WORDS)}) "
+_NAMED = {"a": 1, "an": 1, "other": 2, "half a": 0.5, "half an": 0.5} | {word: n for n, word in enumerate(_WORDS, 1)}
 _UNITS = {
     7 * DAY: "weeks?|w|周|星期|礼拜",
     DAY: "days?|d|天",
@@ -81,13 +82,10 @@ def length(scan: Scanner, *, one: bool = False) -> int | None:
     """In seconds. With `one`, a unit alone is one of it, as in "every hour"."""
     total = None
     for size, unit in _UNITS.items():
-        joint = "" if total is None else "(?:and )?"
+        joint = "" if total is None else "(?:and |(?! *an? ))"  # "in 1h a second coffee" ends with the hour
         if found := scan.take(rf"{joint}(?:({_AMOUNT}) *个?(半)?|(半)个?) *(?:{unit})(?:(?<![a-z])|(?![a-z]))"):
             word = (found[1] or "0").strip()
-            named = {"a": 1, "an": 1, "other": 2, "half a": 0.5, "half an": 0.5} | {
-                w: n for n, w in enumerate(_WORDS, 1)
-            }
-            amount = named.get(word) or (float(word) if word[0].isdecimal() else number(word))
+            amount = _NAMED.get(word) or (float(word) if word[0].isdecimal() else number(word))
             total = (total or 0) + round(size * (amount + 0.5 * bool(found[2] or found[3])))
         elif one and total is None and scan.take(rf"个?(?:{unit})(?:(?<![a-z])|(?![a-z]))"):
             return size

@@ -1,6 +1,5 @@
 """Reads conversations on every channel back, for the console."""
 
-from bisect import bisect_left
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from storage import memory_index, scopes
 from storage.accounts import DIRECT
 from storage.direct_erasing import IS_DELETED
 from storage.memory_audience import REALM, Shelf
+from storage.people import is_named
 from storage.tables.core import accounts, conversations, identities, inbox, outbox, people, threads, transcript, turns
 from storage.tables.memory import passages, shelves
 
@@ -19,7 +19,6 @@ _C, _T, _I = conversations.c, transcript.c, identities.c
 _CHATS = conversations.join(accounts)
 _LAST_ROW = select(func.max(_T.id)).where(_T.thread_id == threads.c.id).correlate(threads).scalar_subquery()
 _ROWS = select(transcript).where(_T.thread_id == bindparam("thread"))
-_NEXT_TURN = _ROWS.with_only_columns(_T.turn_id).where(_T.id >= bindparam("row")).order_by(_T.id).limit(1)
 
 
 class Reader(NamedTuple):
@@ -69,7 +68,7 @@ def described(db: Connection, reader: Reader, thread_ids: Collection[int]) -> Ro
 
 
 def _matching(reader: Reader, sought: str, found: Collection[int]) -> ColumnElement[bool]:
-    namesakes = select(people.c.id).where(people.c.name.icontains(sought, autoescape=True))
+    namesakes = select(people.c.id).where(is_named(sought))
     named = select(_I.user_id, _I.own_person_id).where(_I.person_id.in_(namesakes)).cte()
     return or_(
         threads.c.id.in_(found),
@@ -114,15 +113,8 @@ def rows_before(db: Connection, thread_id: int, before: int, most: int) -> Rows:
     return list(db.execute(query, {"thread": thread_id}))
 
 
-def rows_of_turn(db: Connection, thread_id: int, turn_id: int, most: int) -> Rows:
-    """A thread's turns follow one another, so halving finds one without an index that every turn would pay for."""
-
-    def turn_at(row: int) -> int:
-        return db.scalar(_NEXT_TURN, {"thread": thread_id, "row": row}) or turn_id
-
-    first = bisect_left(range((db.scalar(select(func.max(_T.id))) or 0) + 1), turn_id, key=turn_at)
-    rows = db.execute(_ROWS.where(_T.id >= first).order_by(_T.id).limit(most), {"thread": thread_id})
-    return [row for row in rows if row.turn_id == turn_id]
+def rows_of_turn(db: Connection, turn_id: int, most: int) -> Rows:
+    return list(db.execute(select(transcript).filter_by(turn_id=turn_id).order_by(_T.id).limit(most)))
 
 
 def turns_with_openers(db: Connection, turn_ids: Collection[int]) -> Rows:

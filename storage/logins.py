@@ -4,11 +4,11 @@ import time
 
 from sqlalchemy import Connection, delete, exists, insert, select
 
-from storage import people, tokens
+from storage import locks, people, tokens
 from storage.accounts import Account
 from storage.codes import digest
 from storage.tables.core import codes, identities
-from storage.tables.logins import passwords
+from storage.tables.logins import password_tries, passwords
 
 FIRST_LINK_SECONDS = 24 * 3600
 
@@ -24,8 +24,22 @@ def set_password_hash(db: Connection, hashed: str) -> None:
     db.execute(insert(passwords).values(person_id=owner_id, hash=hashed))
 
 
+def count_try(db: Connection, address: str, seconds: float, most: int, most_in_all: int) -> bool:
+    """False, and not counted, if the last `seconds` have had too many."""
+    locks.hold(db, "password tries")
+    db.execute(delete(password_tries).where(password_tries.c.at < time.time() - seconds))
+    recent = db.scalars(select(password_tries.c.address)).all()
+    if allowed := recent.count(address) < most and len(recent) < most_in_all:
+        db.execute(insert(password_tries).values(address=address, at=time.time()))
+    return allowed
+
+
+def forgive_tries(db: Connection, address: str) -> None:
+    db.execute(delete(password_tries).filter_by(address=address))
+
+
 def first_link(db: Connection) -> str:
-    """A code that signs the owner in, for as long as they have no password."""
+    """A code that signs the owner in, for as long as they have no password. Each process prints its own."""
     owner_id = people.owner_id(db)
     return tokens.issue(db, "link", owner_id, "", FIRST_LINK_SECONDS) if owner_id and not password_hash(db) else ""
 

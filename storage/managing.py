@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, exists, or_, select
 
 from storage import schedules as jobs
+from storage.people import is_named
 from storage.schedules import Job
 from storage.tables.core import identities, people
 from storage.tables.schedules import schedules
@@ -20,7 +21,7 @@ def people_after(db: Connection, workspace_id: int | None, sought: str, after: i
         query = query.where(people.c.workspace_id == workspace_id)
     if sought:
         by_id = exists().where(theirs, identities.c.user_id == sought)
-        query = query.where(or_(people.c.name.icontains(sought, autoescape=True), by_id))
+        query = query.where(or_(is_named(sought), by_id))
     return list(db.scalars(query.order_by(people.c.id).limit(most)))
 
 

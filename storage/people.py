@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, or_, select, update
 
 from storage import codes, locks, tokens
 from storage.accounts import DIRECT, TERMINAL, Account
@@ -83,6 +83,24 @@ def everyone(db: Connection, workspace_id: int | None, *, only_paired: bool = Fa
     if workspace_id:
         query = query.where(identities.c.workspace_id == workspace_id)
     return [_known(row) for row in db.execute(query)]
+
+
+def search(
+    db: Connection, workspace_id: int | None, sought: str, most: int, *, only_paired: bool
+) -> tuple[int, list[Known]]:
+    """How many identities have that in their name or id, and the first of them."""
+    query = _KNOWN.where(_PAIRED, identities.c.realm != TERMINAL) if only_paired else _KNOWN
+    if workspace_id:
+        query = query.where(identities.c.workspace_id == workspace_id)
+    if sought:
+        query = query.where(is_named(sought) | identities.c.user_id.icontains(sought, autoescape=True))
+    count = db.execute(query.with_only_columns(func.count())).scalar_one()
+    return count, [_known(row) for row in db.execute(query.order_by(people.c.id).limit(most))]
+
+
+def is_named(sought: str) -> ColumnElement[bool]:
+    """SQLite ignores case only in ASCII, and names such as Émile begin with a capital."""
+    return or_(*(people.c.name.icontains(each, autoescape=True) for each in (sought, sought.title())))
 
 
 def add(db: Connection, account: Account, user_id: str, name: str) -> Person:

@@ -9,6 +9,7 @@ from storage.outbox import QUOTABLE_ROWS
 from storage.tables.core import inbox, outbox, turns
 from storage.tables.schedules import schedule_posts as posts
 from storage.tables.schedules import schedule_runs as runs
+from storage.tables.schedules import schedules
 
 KEPT = 100  # for each job
 
@@ -57,6 +58,9 @@ _POSTS = (
 )
 _POSTS_OF = _POSTS.where(posts.c.run_id == bindparam("run"))
 _UNSETTLED = _POSTS.where(posts.c.state.in_(["open", "held"]))
+# Erasing a chat's threads marks whatever was taken there as stopped, but the run must still be ended.
+_REMINDERS = select(inbox.c.id).filter_by(express=True, kind="job").where(inbox.c.state.in_(["taken", "stopped"]))
+_NEXT_REMINDER = _REMINDERS.where(inbox.c.conversation_id == bindparam("home")).order_by(inbox.c.id).limit(1)
 _ADD_POST = insert(posts)
 _MARK_POST = update(posts).where(posts.c.id == bindparam("post"))
 
@@ -84,6 +88,22 @@ def get(db: Connection, run_id: int) -> Run:
 def for_row(db: Connection, inbox_id: int) -> Run | None:
     row = db.execute(_FOR_ROW, {"row": inbox_id}).first()
     return Run._make(row) if row else None
+
+
+def next_reminder(db: Connection, conversation_id: int) -> int | None:
+    """Its inbox row."""
+    return db.execute(_NEXT_REMINDER, {"home": conversation_id}).scalar()
+
+
+def homes_with_reminders(db: Connection, *, all_chats: bool) -> set[int]:
+    query = _REMINDERS.with_only_columns(inbox.c.conversation_id).join(runs, _C.inbox_id == inbox.c.id)
+    return set(
+        db.scalars(
+            query
+            if all_chats
+            else query.join(schedules, schedules.c.id == _C.schedule_id).where(schedules.c.in_terminal)
+        )
+    )
 
 
 def is_running(db: Connection, job_id: int, *, preview: bool) -> bool:

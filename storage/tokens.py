@@ -52,19 +52,24 @@ def _key(kind: Kind, token: str) -> dict[str, object]:
     return {"given": _digest(token), "wanted": kind, "now": time.time()}
 
 
-def issue(db: Connection, kind: Kind, own_id: int, name: str = "", seconds: float | None = None) -> str:
-    """A new link replaces the person's earlier one."""
+def issue(
+    db: Connection, kind: Kind, own_id: int, name: str = "", seconds: float | None = None, made_by: int | None = None
+) -> str:
     token, now = f"hub_{secrets.token_hex(24)}", time.time()
     db.execute(delete(tokens).where(_C.person_id == own_id, _C.kind != "api", _C.expires_at < now))
-    if kind == "link":
-        db.execute(delete(tokens).filter_by(kind=kind, person_id=own_id))
-    times = {"created_at": now, "expires_at": seconds and now + seconds}
-    db.execute(insert(tokens).values(digest=_digest(token), kind=kind, person_id=own_id, name=name, **times))
+    rest = {"created_at": now, "expires_at": seconds and now + seconds, "made_by": made_by}
+    db.execute(insert(tokens).values(digest=_digest(token), kind=kind, person_id=own_id, name=name, **rest))
     return token
 
 
-def find(db: Connection, kind: Kind, token: str) -> Live | None:
-    row = db.execute(_FIND, _key(kind, token)).first()
+def replace_link(db: Connection, own_id: int, seconds: float) -> str:
+    db.execute(delete(tokens).filter_by(kind="link", person_id=own_id))
+    return issue(db, "link", own_id, "", seconds)
+
+
+def find(db: Connection, kind: Kind, token: str, *, holding: bool = False) -> Live | None:
+    """With `holding`, it cannot be revoked until the transaction ends."""
+    row = db.execute(_FIND.with_for_update() if holding else _FIND, _key(kind, token)).first()
     return Live(*row) if row else None
 
 
@@ -104,9 +109,13 @@ def described(db: Connection, token: str) -> Listed:
 
 
 def revoke(db: Connection, whose: ColumnElement[bool], token_id: int) -> Listed | None:
+    """Also those that were made through it, however indirectly."""
     if not (row := db.execute(_LISTED.where(whose, _C.id == token_id)).first()):
         return None
     db.execute(delete(tokens).filter_by(id=token_id))
+    ended = [token_id]
+    while ended:
+        ended += db.scalars(delete(tokens).filter_by(made_by=ended.pop()).returning(_C.id))
     return Listed(*row)
 
 

@@ -13,6 +13,7 @@ app = typer.Typer(
     help="One AI agent in every chat your team uses. Everything is kept in $HUBBUB_HOME (~/.hubbub).",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # importing Rich would double the time that --help takes
     pretty_exceptions_enable=False,  # they can print local variables, and so keys
 )
 app.add_typer(skills.app, name="skills")

@@ -53,6 +53,8 @@ def run(home: Home) -> None:
             _conclude(draft := Draft(home), _add_channel(draft, platform))
     except EOFError:
         raise StartError("setup was cut short; the steps that were finished are saved") from None
+    except OSError as error:
+        raise StartError(f"the last step could not be saved: {error.strerror or error}") from None
     console.print(f"\nSettings are in {home.root}. Start with `hubbub serve`, or try `hubbub chat`.", markup=False)
 
 

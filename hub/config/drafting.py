@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from channels.contract import Channel, Operator
 from hub import logs
 from hub.config.reading import ANTHROPIC, OPENAI, environment, implied_by, read_document, read_settings
-from hub.config.saving import save
+from hub.config.saving import save, stamps
 from hub.config.schema import Settings
 from hub.home import Home
 from hub.network import open_session
@@ -37,7 +37,7 @@ def variable_for(name: str) -> str:
 class Draft:
     def __init__(self, home: Home) -> None:
         self.home, self._secrets = home, dict[str, str]()
-        self.env = environment(home)
+        self._read_at, self.env = stamps(home), environment(home)
         os.environ.update({name: value for name, value in self.env.items() if name.upper().endswith("_PROXY")})
         self.document = read_document(home)
         self._written = {*self.document}
@@ -60,7 +60,7 @@ class Draft:
         for section, implied in implied_by(self.env).items():
             if not (self.document[section] or implied or section in self._written):
                 del self.document[section]
-        save(self.home, self.document, self._secrets)
+        save(self.home, self.document, self._secrets, self._read_at)
 
 
 async def offered_models(base_url: str, key: str) -> dict[str, int | None]:

@@ -1,7 +1,6 @@
 """The settings in force. An edit applies to the next message; a bad edit changes nothing."""
 
 import os
-from pathlib import Path
 
 import aiohttp
 import structlog
@@ -13,20 +12,13 @@ from agent.profile import agent_names
 from channels.settings import ChannelSettings
 from hub import logs
 from hub.config.reading import read_document, read_env, read_settings
+from hub.config.saving import Changed, holding, stamps
 from hub.config.schema import Settings
 from hub.home import Home, StartError
 from storage.accounts import Account
 
 log = structlog.get_logger()
 LIVE_KEYS = ("allowed_users", "allowed_bots", "allow_team", "agent", "model")
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
 
 
 def _needing_restart(settings: Settings) -> object:
@@ -38,14 +30,13 @@ class Config:
         self.home = home
         self.hooks = Hooks()  # filled as plug-ins and tracers are attached, and shared by every build of the models
         self.inherited = {name: value for name, value in os.environ.items() if value}
-        self._stamps = (_stamp(home.config), _stamp(home.env))
+        self._stamps = stamps(home)
         self._exported: dict[str, str] = {}
         self._had_keys = False
         self._http: aiohttp.ClientSession | None = None
         self._settings = self._read()
-        self.added: dict[
-            str, tuple[str, dict[str, object]]
-        ] = {}  # teams' channels: the model for each, and what differs
+        # Teams' channels: the model for each, and what differs.
+        self.added: dict[str, tuple[str, dict[str, object]]] = {}
         self.problem = ""  # why the file on disk is not the one in force
 
     def use(self, http: aiohttp.ClientSession) -> None:
@@ -109,13 +100,15 @@ class Config:
             raise StartError(f"{self.home.config}: {logs.redact(str(error))}") from None
 
     def _refresh(self) -> None:
-        stamps = (_stamp(self.home.config), _stamp(self.home.env))
-        if stamps == self._stamps or not self._http:
+        if (now := stamps(self.home)) == self._stamps or not self._http:
             return
-        self._stamps = stamps
         try:
-            settings = self._read()
+            with holding(self.home, to_write=False):
+                self._stamps = now
+                settings = self._read()
             self._models = self.build_models(settings)
+        except Changed:  # the next look will see all of it
+            return
         except StartError as error:
             self.problem = str(error)
             log.error("the edit is ignored, and the last good settings stay in force", problem=self.problem)

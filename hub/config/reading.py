@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dotenv.parser import parse_stream
+from dotenv.parser import Binding, parse_stream
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
@@ -23,6 +23,14 @@ MOST_VALUES = 100_000  # YAML aliases can multiply a small file
 VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 OPENAI = {"use": "langchain_openai:ChatOpenAI", "model": "gpt-5", "api_key": "$OPENAI_API_KEY"}
 ANTHROPIC = {"use": "langchain_anthropic:ChatAnthropic", "model": "claude-sonnet-5", "api_key": "$ANTHROPIC_API_KEY"}
+_MISNAMED = {"config.yaml": ("config.yml", "config.yaml.txt", "config.yml.txt"), ".env": (".env.txt",)}
+_CURLY = re.compile("[“”‘’„].*[“”‘’]")  # word processors and chat apps put these in, and they would join the value
+_STRAIGHTEN = 'this is in curly quotes; write straight ones, as in "value"'
+_UNSEEN = {
+    r" *\t": "a tab; indent with spaces",
+    r"[ -]*(?:\w+:)?[\xa0\u3000\u200b]": "a special space, as web pages and chat apps put in; type it again",
+    r"[ -]*[a-z_]+：": "a full-width colon; type a plain one and a space",
+}
 Where = tuple[str | int, ...]
 
 
@@ -32,16 +40,28 @@ def _text(path: Path) -> str:
             raise StartError(f"{path} is over {MOST_BYTES >> 20} MB")
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
+        if misnamed := [name for name in _MISNAMED.get(path.name, ()) if path.with_name(name).is_file()]:
+            raise StartError(f"{path.with_name(misnamed[0])} is not read: rename it to {path.name}") from None
+        if path.is_symlink():
+            raise StartError(f"{path} is a link to a file that is not there") from None
         return ""
     except (OSError, UnicodeDecodeError) as error:
         raise StartError(f"{path} cannot be read as UTF-8 text: {error}") from error
+
+
+def _line_of(binding: Binding) -> int:
+    """The parser counts from the empty lines before it."""
+    text = binding.original.string
+    return binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
 
 
 def read_env(home: Home) -> dict[str, str]:
     values = {}
     for line in parse_stream(io.StringIO(_text(home.env))):
         if line.error or (line.key and line.value is None):
-            raise StartError(f"{home.env}, line {line.original.line}: expected NAME=value")
+            raise StartError(f"{home.env}, line {_line_of(line)}: expected NAME=value")
+        if _CURLY.fullmatch(line.value or ""):
+            raise StartError(f"{home.env}, line {_line_of(line)}: {_STRAIGHTEN}")
         if line.key:
             values[line.key] = line.value or ""
     return values
@@ -54,12 +74,21 @@ def read_document(home: Home) -> dict[str, Any]:
     except MarkedYAMLError as error:
         # Only the problem, never the snippet or the values: the line may hold a key.
         problem = re.sub(" with value.*", "", error.problem) if isinstance(error, DuplicateKeyError) else error.problem
-        raise StartError(f"{home.config}, line {error.problem_mark.line + 1}: {problem}") from None
+        raise StartError(f"{home.config}, line {error.problem_mark.line + 1}: {problem}{_hint(home)}") from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise StartError(f"{home.config} is not valid YAML: {error}") from None
     if not isinstance(document, dict | None):
         raise StartError(f"{home.config}, line 1: expected keys such as `models:` and `channels:`")
     return document or {}
+
+
+def _hint(home: Home) -> str:
+    """Of a mistake that nobody can see, and that YAML trips over only further on."""
+    for number, line in enumerate(_text(home.config).split("\n"), 1):
+        for pattern, cause in _UNSEEN.items():
+            if re.match(pattern, line):
+                return f"\nLine {number} has {cause}."
+    return ""
 
 
 def implied_by(env: Mapping[str, str]) -> dict[str, Any]:
@@ -95,6 +124,8 @@ def expand(document: Any, env: Mapping[str, str], missing: Callable[[Where, str]
             return {key: walk(item, (*where, key)) for key, item in value.items() if _in_force(where, item)}
         if isinstance(value, list):
             return [walk(item, (*where, index)) for index, item in enumerate(value)]
+        if isinstance(value, str) and _CURLY.fullmatch(value):
+            missing(where, _STRAIGHTEN)
         return VARIABLE.sub(look_up, value) if isinstance(value, str) else value
 
     return walk(document, ())
@@ -102,7 +133,8 @@ def expand(document: Any, env: Mapping[str, str], missing: Callable[[Where, str]
 
 def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any]) -> Settings:
     problems: list[tuple[Where, str]] = []
-    given = expand({**implied_by(env), **document}, env, lambda *problem: problems.append(problem))
+    written = {section: value for section, value in document.items() if value is not None}
+    given = expand(implied_by(env) | written, env, lambda *problem: problems.append(problem))
     if given.get("plugins") and (folder := str(home.root / "plugins")) not in sys.path:
         sys.path.append(folder)  # last, so that nothing in it hides an installed package
     if not problems:
@@ -110,14 +142,16 @@ def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any
             return Settings.model_validate(given)
         except ValidationError as invalid:
             problems += [(error["loc"], _plainly(error["type"], error["msg"])) for error in invalid.errors()]
-    raise StartError("\n".join(f"{_place(home, document, where)}: {problem}" for where, problem in problems))
+    raise StartError(
+        "\n".join(f"{_place(home, document, where)}: {problem}" for where, problem in problems) + _hint(home)
+    )
 
 
 def _in_force(parent: Where, value: Any) -> bool:
-    """An empty section sets nothing, and a channel that is off needs no secrets and no import."""
+    """A channel that is off needs no secrets and no import."""
     if parent == ("channels",) and isinstance(value, Mapping):
         return str(value.get("enabled")).lower() not in ("false", "no", "off")
-    return bool(parent) or value is not None
+    return True
 
 
 def _plainly(kind: str, message: str) -> str:

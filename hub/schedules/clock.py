@@ -64,18 +64,22 @@ def _between(job: Job, after: float, until: float) -> "takewhile[float]":
 
 
 def fire(db: Connection, job: Job, due: float, occasion: str, preview_in: int | None = None) -> None:
-    """Queue a run in the job's home conversation, unless this occasion has had one."""
+    """Queue a run in the job's home conversation, unless this occasion has had one.
+
+    A reminder needs no turn, so it waits for none: its row is `taken` at once, by the reminders' own lane.
+    """
     home = conversations.get(db, job.conversation_id)
     if inbox.find(db, *(key := (home.account.id, home.chat, f"job:{job.id}:{occasion}"))):
         return
     # It has no id or sender on the platform, so whatever answers it is a push.
     message = Inbound(id="", chat=home.chat, topic=home.topic, group=home.group, sender=Sender(""), sent_at=due)
-    row = inbox.add(db, key, home.id, job.person_id, "job", records.inbound_body(message))
+    body, state = records.inbound_body(message), "taken" if job.task.reminder else "waiting"
+    row = inbox.add(db, key, home.id, job.person_id, "job", body, state=state, express=job.task.reminder)
     runs.add(db, job.id, due, "open", row.id, preview_in)
 
 
 class Clock:
-    def __init__(self, shop: "Workshop", settings: Callable[[], ScheduleSettings], wake: Callable[[int], None]) -> None:
+    def __init__(self, shop: "Workshop", settings: Callable[[], ScheduleSettings], wake: Callable[[Job], None]) -> None:
         self._shop, self._settings, self._wake = shop, settings, wake
         self._rang = asyncio.Event()
         self._timer: Any = None
@@ -94,7 +98,7 @@ class Clock:
             if not (fired := await db.write(fire_due, now(), self._settings(), all_chats=all_chats)):
                 break  # another process has them
             for job in fired:
-                self._wake(job.conversation_id)
+                self._wake(job)
         if earliest is not None:
             await self._set(min(max(earliest - now(), 0.01), LONGEST_SLEEP))
         await self._rang.wait()

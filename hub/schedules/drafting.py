@@ -32,12 +32,13 @@ def address(chat: Conversation) -> str:
 
 def _listed(options: Mapping[str, str], name: str, separator: str = r"[,，、\s]+") -> list[str]:
     """`none` empties a list."""
-    values = list(dict.fromkeys(filter(None, (each.strip() for each in re.split(separator, options[name])))))
+    parts = re.split(separator, " ".join(options[name].split()))
+    values = list(dict.fromkeys(filter(None, map(str.strip, parts))))
     if len(values) > MOST_OF_EACH and name != "skip":
         raise Refusal(
             later("`--{name}` takes at most {most}. Split this into several jobs."), name=name, most=MOST_OF_EACH
         )
-    return [] if values == ["none"] else values
+    return [] if [each.lower() for each in values] == ["none"] else values
 
 
 def read_rule(rule: Rule, words: str, options: Mapping[str, str]) -> tuple[Rule, str]:

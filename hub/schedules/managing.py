@@ -1,7 +1,7 @@
 """Makes, shows and changes jobs, for commands and for the agent's tool alike."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sqlalchemy import Connection
 
@@ -15,7 +15,7 @@ from hub.schedules.posts import private_chats
 from hub.teams import sharing
 from hub.turns.queue import Queue
 from hub.turns.turn import Workshop
-from storage import choices, conversations, people, schedules
+from storage import audit, choices, conversations, people, schedules
 from storage import schedules_runs as runs
 from storage.schedules import Job, Place, Rule, Task
 
@@ -25,16 +25,24 @@ _OWNER_ONLY = ("edit", "preview")
 
 
 class Manager:
-    def __init__(self, shop: Workshop, queue: Queue, config: Config) -> None:
-        self._shop, self._db, self._queue, self._config = shop, shop.db, queue, config
+    def __init__(self, shop: Workshop, queue: Queue, config: Config, wake: Callable[[Job], None]) -> None:
+        self._shop, self._db, self._queue, self._config, self._wake = shop, shop.db, queue, config, wake
 
     async def ask(self, actor: Actor, request: Request) -> str:
-        action, say = request.action, actor.voice.say
+        action = request.action
         if action in ("add", "remind"):
             return await self._make(actor, request)
         if action in ("list", "all"):
             return await self._db.read(_list, actor, everyones=action == "all")
         job, owns = await self._db.read(_find, actor, request)
+        told = await self._act(actor, request, job, owns=owns)
+        as_admin = actor.person.role == "admin" and (job.shared or not owns or action == "hand")
+        if as_admin and action not in ("show", "history"):
+            await self._db.write(audit.add, job.workspace_id, actor.person.id, f"schedule.{action}", str(job.id))
+        return told
+
+    async def _act(self, actor: Actor, request: Request, job: Job, *, owns: bool) -> str:
+        action, say = request.action, actor.voice.say
         match action:
             case "show":
                 return wording.described(job, actor, self._config.settings)
@@ -138,7 +146,7 @@ class Manager:
             setting = await self._db.read(checking.setting_of, job)
             await checking.check_membership(self._shop, job, setting._replace(owner=actor.person))
         await self._db.write(fire)
-        self._queue.submit(job.conversation_id)
+        self._wake(job)
         if preview:
             return actor.voice.say("A preview of job {number} will reach you in private.", number=job.id)
         return actor.voice.say("Job {number} runs now.", number=job.id)
@@ -186,10 +194,12 @@ def _list(db: Connection, actor: Actor, *, everyones: bool) -> str:
         raise Refusal(later("Only an admin can list everyone's jobs."))
     workspace = None if actor.everywhere else here.account.workspace_id
     jobs = schedules.of_workspace(db, workspace, MOST_LISTED) if everyones else schedules.of_person(db, actor.person.id)
+    cut = actor.voice.say("Only the newest {most} are listed. The console has them all.", most=MOST_LISTED)
+    more = [cut] if everyones and len(jobs) == MOST_LISTED else []
     if not actor.private:
         chat = schedules.conversations_in(db, here.account.id, here.chat)
         jobs = [job for job in jobs if _belongs_here(job, chat)]
-    return wording.listed(db, jobs, actor)
+    return "\n\n".join([wording.listed(db, jobs, actor), *more])
 
 
 def _find(db: Connection, actor: Actor, request: Request) -> tuple[Job, bool]:

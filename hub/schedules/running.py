@@ -59,6 +59,19 @@ class Runner:
             elif not isinstance(plan, News):
                 self._posts.committed(await self._shop.db.write(_end, here, row, plan))
 
+    async def remind(self, row: Message) -> None:
+        """Outside the conversation's queue. If several processes do it, only one ends the run and posts."""
+        structlog.contextvars.bind_contextvars(trace=row.trace)
+        firing = await self._shop.db.read(self._firing, row)
+        plan = await self._plan(firing, AsyncExitStack()) if firing else lambda db: []
+        assert not isinstance(plan, News)
+
+        def end(db: Connection) -> list[Conversation]:
+            inbox.mark(db, [row], "done")
+            return plan(db)
+
+        self._posts.committed(await self._shop.db.write(end))
+
     def _firing(self, db: Connection, row: Message) -> Firing | None:
         run = runs.for_row(db, row.id)
         if not (run and run.state == "open" and (job := schedules.get(db, run.schedule_id))):

@@ -13,11 +13,14 @@ from hub.hub_toolset import HubToolset
 from hub.schedules.checking import may_schedule
 from hub.schedules.clock import Clock
 from hub.schedules.posts import Posts
-from hub.tasks import forever
+from hub.tasks import Lanes, forever
 from hub.turns.turn import Turn, Workshop
-from storage import people
+from storage import inbox, people
+from storage import schedules_runs as runs
 from storage.conversations import Conversation
 from storage.inbox import Message
+from storage.news import MISSED
+from storage.schedules import Job
 
 if TYPE_CHECKING:
     from hub.config.live import Config
@@ -52,7 +55,8 @@ class Schedules(HubToolset, Scheduler):
     def attach(self, shop: Workshop, queue: "Queue", config: "Config") -> None:
         super().attach(shop, queue, config)
         self._posts = Posts(shop, config)
-        self.clock = Clock(shop, lambda: config.settings.schedules, queue.submit)
+        self.clock = Clock(shop, lambda: config.settings.schedules, self._wake)
+        self._reminders: Lanes[int] = Lanes(self._remind)
         self.posting, self.settle = self._posts.chats, self._posts.settle
         tool = Tool(
             name="schedule",
@@ -63,6 +67,8 @@ class Schedules(HubToolset, Scheduler):
             guard=_needs_approval,
         )
         self._offer = Offer((tool,))
+        self._may_have_left_some = asyncio.Event()  # an earlier process, or one that has died
+        shop.db.news.on(MISSED, self._may_have_left_some.set)
         queue.jobs = self
 
     @cached_property
@@ -75,13 +81,28 @@ class Schedules(HubToolset, Scheduler):
     def _manager(self) -> "Manager":
         from hub.schedules.managing import Manager
 
-        return Manager(self.shop, self.queue, self.config)
+        return Manager(self.shop, self.queue, self.config, self._wake)
 
     async def run(self) -> None:
         try:
-            await asyncio.gather(forever(self.clock.tick), forever(self._posts.follow))
+            await asyncio.gather(forever(self.clock.tick), forever(self._posts.follow), forever(self._resume))
         finally:
             self.clock.close()
+            await self._reminders.close()
+
+    def _wake(self, job: Job) -> None:
+        (self._reminders.wake if job.task.reminder else self.queue.submit)(job.conversation_id)
+
+    async def _resume(self) -> None:
+        self._may_have_left_some.clear()
+        for home in await self.shop.db.read(runs.homes_with_reminders, all_chats=not self.shop.links.local_only):
+            self._reminders.wake(home)
+        await self._may_have_left_some.wait()
+
+    async def _remind(self, conversation_id: int) -> bool:
+        if row := await self.shop.db.read(runs.next_reminder, conversation_id):
+            await self._runner.remind(await self.shop.db.read(inbox.get, row))
+        return row is not None
 
     async def carry_out(self, here: Conversation, row: Message, *, alone: bool) -> None:
         await self._runner.carry_out(here, row, alone=alone)

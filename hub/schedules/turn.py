@@ -29,7 +29,8 @@ from storage.schedules_runs import Run
 APART = 0  # as a thread's parent turn: it has none, and is never its conversation's current thread
 FILES = "job_files"
 SHORT_OF_NEWS = 200  # characters around the marker that are only an explanation of it
-_QUIET = re.compile(r"[*_`\[【(]*\bNOTHING\\?_TO\\?_REPORT(?![^\W_])[*_`\]】).。]*", re.IGNORECASE | re.ASCII)
+_QUIET = re.compile(r"[*_`\[【(]{0,4}\bNOTHING\\?_TO\\?_REPORT(?![^\W_])[*_`\]】).。]*", re.IGNORECASE | re.ASCII)
+_QUIET_PART = re.compile(rf"[:：|]\** ?{_QUIET.pattern}[\s|]*$", _QUIET.flags)
 _BRIEF = (
     "[This is a scheduled job, and its time has come: do it now, and do not schedule it again. Nobody can answer "
     "questions. Your last message is posted as it is. If there is nothing new or nothing to tell, answer only "
@@ -92,9 +93,13 @@ def conclude(
     return told + (posts.queue(db, run, firing.recipients(db), voice.language, whole, files) if whole or files else [])
 
 
-def without_marker(text: str) -> str:
-    rest, marked = _QUIET.subn("", text)
-    return "" if marked and len(rest.strip()) < SHORT_OF_NEWS else rest.strip()
+def without_marker(text: str) -> str | None:
+    """None if it says that there is no news. A line such as "Server A: NOTHING_TO_REPORT" says so only of itself."""
+    lines = "\n".join(line for line in text.split("\n") if not _QUIET_PART.search(line))
+    rest, marked = _QUIET.subn("", lines)
+    rest = rest.strip()
+    only_a_heading = lines != text and (not rest or rest.endswith((":", "：")))
+    return None if only_a_heading or (marked and len(rest) < SHORT_OF_NEWS) else rest
 
 
 class JobTurn(Turn):
@@ -128,25 +133,26 @@ class JobTurn(Turn):
     async def record(
         self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()
     ) -> None:
-        """Files are held in the transcript until the end, since a job that fails or is quiet sends none."""
+        """Files are held in the transcript until the end, since a job that fails sends none."""
         if held := [f"{digest} {size} {name}" for name, (digest, size) in await self._copy(files)]:
             entries[-1].body["marks"] = entries[-1].body.get("marks", {}) | {FILES: held}
         await super().record(entries, usage=usage)
 
     async def close(self, outcome: Outcome) -> None:
-        firing, copies = self._firing, await self._copy(outcome.files)
+        firing, text = self._firing, without_marker(outcome.text)
         held = (each.split(" ", 2) for each in marks_in(await super().read(0)).get(FILES, ()))
-        files = [*((name, (digest, int(size))) for digest, size, name in held), *copies]
-        if (text := without_marker(outcome.text)) and outcome.left_out:
-            text += f"\n\n{self._left_out(outcome)}"
+        files: list[File] = [(name, (digest, int(size))) for digest, size, name in held]
+        if text is not None:  # with no news, only what the model itself presented is posted
+            files += await self._copy(outcome.files)
+            text = f"{text}\n\n{self._left_out(outcome)}".strip() if outcome.left_out else text
 
         def finish(db: Connection) -> list[Conversation]:
             run, job = runs.get(db, firing.run.id), schedules.get(db, firing.job.id)
             self._end(db, outcome)
             if not job or run.gathered is None:
                 return []
-            if outcome.ending in ("answered", "cut_short"):
-                return conclude(db, self._posts, firing, News(**run.gathered), text, files if text else ())
+            if outcome.ending in ("answered", "cut_short") or (outcome.ending == "empty" and files):
+                return conclude(db, self._posts, firing, News(**run.gathered), text or "", files)
             return self._posts.fail(db, job, run, self._reason(outcome))
 
         self._posts.committed(await self._write(finish))

@@ -32,7 +32,6 @@ from hub.services.settings import (
 )
 
 Kind = type[Channel[Any]]
-_NOT_WAITING = later("Nothing is waiting for an answer. Connect the channel again.")
 
 
 def _fields(kind: Kind, block: Block) -> list[ChannelField]:
@@ -88,10 +87,8 @@ def _validate(kind: Kind, platform: str, given: Block) -> None:
     try:
         kind.settings_model.model_validate({"platform": platform, **given})
     except ValidationError as invalid:
-        key, why = (
-            str(next(iter((error := invalid.errors()[0])["loc"]), "")),
-            error["msg"].removeprefix("Value error, "),
-        )
+        error = invalid.errors()[0]
+        key, why = str(next(iter(error["loc"]), "")), error["msg"].removeprefix("Value error, ")
         raise Problem(422, NEEDED if error["type"] == "missing" else "{name}: {why}", key, name=key, why=why) from None
 
 
@@ -122,9 +119,7 @@ async def _connect(hub: Hub, actor: Actor, attempt: Attempt, about: ChannelForm,
 async def connect(hub: Hub, actor: Actor, name: str, change: ChannelChange) -> Connection:
     """Returns once the channel is checked, saved and started, or as soon as its sign-in needs the person."""
     about = await form(hub, actor, name, change.platform)
-    if earlier := hub.attempts.get(name):
-        earlier.task.cancel()
-    hub.attempts[name] = attempt = Attempt(name)
+    attempt = hub.attempts.begin(name)
 
     async def run() -> None:
         try:
@@ -135,26 +130,12 @@ async def connect(hub: Hub, actor: Actor, name: str, change: ChannelChange) -> C
     attempt.task = hub.shop.background.spawn(run())
     attempt.task.add_done_callback(lambda _: attempt.attention.set())
     await attempt.attention.wait()
-    return await progress(hub, actor, name)
+    return attempt.step(None)
 
 
-async def progress(hub: Hub, actor: Actor, name: str) -> Connection:
-    """Raises what ended the attempt, if it failed."""
+async def progress(hub: Hub, actor: Actor, name: str, answer: str | None = None) -> Connection:
     require_owner(actor)
-    if not (attempt := hub.attempts.get(name)) or attempt.task.cancelled():
-        raise Problem(404, _NOT_WAITING)
-    if failure := attempt.problem or (attempt.task.done() and attempt.task.exception()):
-        raise failure
-    return attempt.shown
-
-
-async def answer(hub: Hub, actor: Actor, name: str, text: str) -> Connection:
-    if not (await progress(hub, actor, name)).question:
-        raise Problem(409, _NOT_WAITING)
-    attempt = hub.attempts[name]
-    attempt.shown.question = ""
-    attempt.answers.put(text)
-    return attempt.shown
+    return await hub.attempts.follow(name, answer)
 
 
 async def switch_off(hub: Hub, actor: Actor, name: str) -> None:
@@ -166,7 +147,6 @@ async def switch_off(hub: Hub, actor: Actor, name: str) -> None:
         draft.document["channels"][name]["enabled"] = False
 
     await tried(hub, actor, edit)
-    if attempt := hub.attempts.pop(name, None):
-        attempt.task.cancel()
+    hub.attempts.end(name)
     async with hub.service.roster.changing(name):
         await commit(hub, actor, edit, "channel.switch_off", name)

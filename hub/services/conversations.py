@@ -13,7 +13,7 @@ from hub.api.types.paging import PAGE_SIZE, Page, paged
 from hub.services import timelines
 from hub.services.commanding import not_found
 from hub.services.core import Actor, Hub, Problem, note
-from storage import conversations, inbox, inspecting, managing, turns
+from storage import conversations, inbox, inspecting, managing
 from storage.inspecting import Reader, Rows
 
 PAGE_ROWS = 80
@@ -92,7 +92,7 @@ async def exchange(hub: Hub, actor: Actor, reference: str) -> Exchange:
     def read(db: Connection) -> Exchange:
         if not (turn := message.turn_id):
             return timelines.without_turn(db, message)
-        rows = inspecting.rows_of_turn(db, turns.report(db, turn).thread_id, turn, MOST_ROWS_OF_A_TURN)
+        rows = inspecting.rows_of_turn(db, turn, MOST_ROWS_OF_A_TURN)
         [told] = timelines.of_turns(db, {turn: rows}, message)
         return told.model_copy(update={"conversation_id": None, "subagents": []}) if free is None else told
 

@@ -1,7 +1,8 @@
 """Who is asking, what they may ask of, and how a request is refused."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
@@ -20,7 +21,7 @@ from storage.people import Person
 
 if TYPE_CHECKING:
     from hub.service import Service
-    from hub.services.attempt import Attempt
+    from hub.services.attempt import Attempts
 
 T = TypeVar("T", bound=Toolset)
 
@@ -88,7 +89,12 @@ class Hub:
     queue: Queue
     toolsets: tuple[Toolset, ...]
     direct: Callable[[int], Awaitable[Link]]  # a workspace's Direct channel, listening
-    attempts: dict[str, "Attempt"] = field(default_factory=dict)  # the latest at connecting each channel
+
+    @cached_property
+    def attempts(self) -> "Attempts":
+        from hub.services.attempt import Attempts
+
+        return Attempts(self.db.news, shared=self.shop.links.shared)
 
     @property
     def db(self) -> Database:

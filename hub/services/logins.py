@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
-from cachetools import TTLCache
 from sqlalchemy import Connection
 
 from commands.voice import later
@@ -21,22 +20,6 @@ _HASHING = ThreadPoolExecutor(1, "argon2")  # one at a time, as each takes 64 MB
 _BAD_LINK = later("This link is used or expired. Send /login to the bot for another, or run `hubbub token link`.")
 
 
-class Throttle:
-    """Counts tries before they are checked, so that many at once get no more than many in a row."""
-
-    def __init__(self) -> None:
-        self._tries: TTLCache[str, int] = TTLCache(TRIES_IN_ALL, PAUSE_MINUTES * 60)
-
-    def count(self, address: str) -> None:
-        if self._tries.get(address, 0) >= TRIES or sum(self._tries.values()) >= TRIES_IN_ALL:
-            message = later("Too many tries. Wait {minutes} minutes, or sign in by a link.")
-            raise Problem(429, message, minutes=PAUSE_MINUTES)
-        self._tries[address] = self._tries.get(address, 0) + 1
-
-    def forgive(self, address: str) -> None:
-        self._tries.pop(address, None)
-
-
 def _begin(db: Connection, actor: Actor, way: str) -> str:
     if actor.admin:
         note(db, actor, "session.start", way)
@@ -47,9 +30,12 @@ async def has_password(hub: Hub) -> bool:
     return bool(await hub.db.read(logins.password_hash))
 
 
-async def by_password(hub: Hub, throttle: Throttle, address: str, password: str) -> str:
-    """Returns the session's token."""
-    throttle.count(address)
+async def by_password(hub: Hub, address: str, password: str) -> str:
+    """Returns the session's token. A try is counted before it is checked, so many at once get no more than in a row."""
+    if not await hub.db.write(logins.count_try, address, PAUSE_MINUTES * 60, TRIES, TRIES_IN_ALL):
+        raise Problem(
+            429, later("Too many tries. Wait {minutes} minutes, or sign in by a link."), minutes=PAUSE_MINUTES
+        )
     wrong = Problem(403, later("That is not the password."), "password")
     if not (hashed := await hub.db.read(logins.password_hash)):
         raise wrong
@@ -57,12 +43,12 @@ async def by_password(hub: Hub, throttle: Throttle, address: str, password: str)
         await asyncio.wrap_future(_HASHING.submit(_HASHER.verify, hashed, password))
     except VerifyMismatchError:
         raise wrong from None
-    throttle.forgive(address)
 
     def begin(db: Connection) -> str:
         owner = actor_of(db, hub.config, people.owner_id(db) or 0)
         if not owner or logins.password_hash(db) != hashed:  # changed while it was being checked
             raise wrong
+        logins.forgive_tries(db, address)
         return _begin(db, owner, "password")
 
     return await hub.db.write(begin)

@@ -72,9 +72,8 @@ def _note(db: Connection, actor: Actor, action: str, person: Person, change: str
 
 
 async def set_role(hub: Hub, actor: Actor, person_id: int, wanted: NewRole) -> Person:
-    person = await _to_change(hub, actor, person_id)
+    await _to_change(hub, actor, person_id)
     await commanding.run(hub, actor, "role", f"{person_id} {wanted.role}")
-    await hub.db.write(_note, actor, "person.role", person, wanted.role)
     return await get(hub, actor, person_id)
 
 
@@ -112,11 +111,6 @@ async def requests(hub: Hub, actor: Actor, cursor: int = 0, limit: int = PAGE_SI
 async def answer(hub: Hub, actor: Actor, code: str, granted: NewRole | None) -> None:
     """With None, the stranger is turned away."""
     require_admin(actor)
-    if not (
-        ask := next((each for each in await hub.db.read(pairings.pending, actor.scope) if each.code == code), None)
-    ):
+    if code not in (each.code for each in await hub.db.read(pairings.pending, actor.scope)):
         raise not_found()
-    word = granted.role if granted else "deny"
-    await commanding.run(hub, actor, "pair", f"{code} {word}")
-    action, account = "pairing.approve" if granted else "pairing.deny", await hub.db.read(accounts.get, ask.account_id)
-    await hub.db.write(note, actor, action, f"{ask.user_id} {word}: {ask.name}", account.workspace_id)
+    await commanding.run(hub, actor, "pair", f"{code} {granted.role if granted else 'deny'}")

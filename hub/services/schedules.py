@@ -16,7 +16,7 @@ from hub.schedules import drafting
 from hub.schedules.posts import private_chats
 from hub.schedules.sources import feed_name
 from hub.services.commanding import desk, not_found, refusing, require_command, voice_of
-from hub.services.core import Actor, Hub, Problem, note
+from hub.services.core import Actor, Hub, Problem
 from storage import inbox, managing, people, schedules, schedules_runs
 from storage.schedules import Job, Rule, Task
 
@@ -94,8 +94,6 @@ async def change(hub: Hub, actor: Actor, job_id: int, action: str) -> None:
     job = await hub.db.read(_find, actor, job_id)
     await require_command(hub, actor, "remind" if job.task.reminder else "schedule")
     await _ask(hub, actor, commands.Request(action, job_id, "", {}))
-    if actor.admin:
-        await hub.db.write(note, actor, f"schedule.{action}", job_id, job.workspace_id)
 
 
 async def history(hub: Hub, actor: Actor, job_id: int) -> Page[Firing]:

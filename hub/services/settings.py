@@ -14,12 +14,14 @@ from hub.api.types.settings import ChannelSetup, General, ModelChange, ModelSetu
 from hub.cli.checks import check_model
 from hub.config.drafting import ASSUMED_WINDOW, HOSTED, NO_KEY, SERVERS, Draft, offered_models, variable_for
 from hub.config.reading import OPENAI, VARIABLE, expand
+from hub.config.saving import Changed
 from hub.config.schema import Settings
 from hub.home import StartError
 from hub.services.core import Actor, Hub, Problem, note, require_owner
 
 Block = dict[str, Any]
 Edit = Callable[[Draft], object]
+SAVING_TRIES = 20
 FAILED = later("The check failed, so nothing was saved: {why}")
 NEW_ADDRESS = later("The address has changed. Type the secret again, or allow the stored one to be sent there.")
 NEEDED = later("This is needed: {name}")
@@ -56,11 +58,15 @@ async def tried(hub: Hub, actor: Actor, edit: Edit) -> Settings:
 
 async def commit(hub: Hub, actor: Actor, edit: Edit, action: str, subject: str) -> None:
     """From a fresh draft, as a check takes a while. In one step, so no message meets a new key at an old address."""
-    edit(draft := draft_of(hub, actor))
-    try:
-        draft.save()
-    except OSError as error:
-        raise Problem(409, later("The settings cannot be written: {why}"), why=error.strerror) from None
+    for tries_left in reversed(range(SAVING_TRIES)):
+        edit(draft := draft_of(hub, actor))
+        try:
+            draft.save()
+            break
+        except OSError as error:
+            if not (tries_left and isinstance(error, Changed)):
+                raise Problem(409, later("The settings cannot be written: {why}"), why=error.strerror) from None
+        await asyncio.sleep(0.1)  # another process is saving or reading them
     await hub.db.write(note, actor, action, subject)
 
 

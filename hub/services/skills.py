@@ -15,11 +15,12 @@ from agent.tools.skills.opinion import second_opinion
 from commands.voice import later
 from hub.api.types.paging import Page
 from hub.api.types.skills import Draft, Finding, Installation, Repository, Review, Skill, SkillSwitch, Verdict
-from hub.config.saving import disable_skills
+from hub.config import drafting
 from hub.home import StartError
 from hub.services import commanding
 from hub.services.commanding import not_found, profile, refused, requester
 from hub.services.core import Actor, Hub, Problem, note, require_admin, require_owner
+from hub.services.settings import commit
 from skills.bundle import Bundle, read_folder
 from skills.format import MAIN, SkillError, text_of
 from skills.scanner import scan, visible
@@ -65,10 +66,14 @@ async def switch(hub: Hub, actor: Actor, name: str, wanted: SkillSwitch) -> Skil
     await get(hub, actor, name)
     if wanted.everyone:
         require_owner(actor)
-        disabled = {*hub.config.settings.skills.disabled}
+
+        def edit(draft: drafting.Draft) -> None:
+            section = draft.document["skills"] = draft.document.get("skills") or {}
+            disabled = {*draft.settings().skills.disabled}
+            section["disabled"] = sorted(disabled - {name} if wanted.on else disabled | {name})
+
         with _explained():
-            await asyncio.to_thread(disable_skills, hub.home, disabled - {name} if wanted.on else disabled | {name})
-        await hub.db.write(note, actor, "skill.enable" if wanted.on else "skill.disable", name)
+            await commit(hub, actor, edit, "skill.enable" if wanted.on else "skill.disable", name)
     else:
         await commanding.require_command(hub, actor, "skills")
         await hub.toolset(Skills).catalogue.change(stored.switch, actor.person.id, name, on=wanted.on)

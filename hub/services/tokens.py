@@ -23,12 +23,17 @@ async def listed(hub: Hub, actor: Actor, cursor: int | None = None, limit: int =
     return paged([Token.model_validate(each._asdict()) for each in found], limit, lambda token: token.id)
 
 
-async def create(hub: Hub, actor: Actor, wanted: TokenRequest) -> NewToken:
+async def create(hub: Hub, actor: Actor, wanted: TokenRequest, through: str) -> NewToken:
+    """One that is made `through` another token ends when that does, or a stolen one could renew itself for ever."""
+
     def issue(db: Connection) -> NewToken:
         seconds: float | None = wanted.days and wanted.days * 86400
-        if actor.token_expires_at:  # or a token could renew itself for ever
-            seconds = min(seconds or math.inf, actor.token_expires_at - time.time())
-        token = tokens.issue(db, "api", actor.own_id, wanted.name, seconds)
+        maker = tokens.find(db, "api", through, holding=True) if through else None
+        if through and not maker:
+            raise Problem(401, later("There is no such token."))
+        if maker and maker.expires_at:
+            seconds = min(seconds or math.inf, maker.expires_at - time.time())
+        token = tokens.issue(db, "api", actor.own_id, wanted.name, seconds, maker.id if maker else None)
         note(db, actor, "token.create", wanted.name)
         return NewToken.model_validate(tokens.described(db, token)._asdict() | {"token": token})
 

@@ -24,6 +24,7 @@ from storage.conversations import Conversation
 if TYPE_CHECKING:
     from hub.turns.turn import Workshop
 
+LONGEST_NAME = 500
 ASK_SECONDS = 60
 STARTING_SECONDS = 10
 _ME = re.compile(r"(?:me|我)(?:\s+on\s+(\S+))?", re.IGNORECASE)
@@ -172,7 +173,7 @@ async def _all_may_read(shop: "Workshop", source: Source, destination: Conversat
 
 async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> Source:
     """The chat of that name in the requester's workspace, whoever may read it."""
-    name = _TOKEN.sub(r"\1", name_or_id.strip())
+    name = _TOKEN.sub(r"\1", name_or_id.strip()[:LONGEST_NAME])
     links = await _links(shop, requester)
     channel, _, rest = name.partition(":")
     if is_here(name):

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Double, Index, Text, UniqueConstraint
 
-from storage.tables.columns import Prose, column, link, table
+from storage.tables.columns import Id, Prose, column, link, table
 
 tokens = table(
     "tokens",
@@ -13,8 +13,10 @@ tokens = table(
     column("created_at", Double),
     Column("used_at", Double),
     Column("expires_at", Double),
+    Column("made_by", Id),  # the API token through which it was made
     UniqueConstraint("digest"),
     Index(None, "person_id"),
+    Index(None, "made_by"),
 )
 
 passwords = table(
@@ -23,6 +25,8 @@ passwords = table(
     column("hash", Text),
     UniqueConstraint("person_id"),
 )
+
+password_tries = table("password_tries", column("address", Prose), column("at", Double))
 
 audit = table(
     "audit",

@@ -1,8 +1,10 @@
 import io
+import re
 import sys
 import zipfile
 from pathlib import Path
 
+from storage import people
 from tests.faces.managing import API, actions, items, ok, person_id, team
 from tests.harness import reply, until
 from tests.simulators.model import Answer
@@ -177,3 +179,33 @@ async def test_an_admins_audit_log_tells_nothing_of_another_workspace(serve, tel
     assert (
         await actions(await client_for(hub, stranger)) == await actions(owner) == ["person.role", "conversation.read"]
     )
+
+
+async def test_what_an_admin_changes_in_a_chat_is_in_the_audit_log_once(serve, telegram, client_for):
+    hub = await serve(telegram, channel={"allowed_users": ["1", "2", "3"]})
+    owner, admin, _, _ = await team(hub, telegram, client_for)
+    code = re.search(r"\w{4}-\w{4}", await reply(telegram, "4", "hello"))[0]
+    await reply(telegram, "2", "/remind in 1h stretch")
+    await hub.idle()
+    for text in (f"/pair `{code}`.", "/role 5  Guest", "/unpair #5", "/schedule pause 1", "/role", "/role 99 guest"):
+        await reply(telegram, "1", text)
+    for text in ("/history on", "/replies always", "/model main chat", "/history"):
+        await reply(telegram, "9", text, "1", group=True)
+    await reply(telegram, "2", "/schedule resume 1")
+    await ok(admin.put(f"{API}/people/3/role", json={"role": "guest"}))
+    await ok(admin.delete(f"{API}/schedules/1"))
+    assert (await actions(owner))[::-1] == [
+        *("pairing.approve", "person.role", "person.unpair", "schedule.pause"),
+        *("chat.history", "chat.replies", "chat.model", "person.role", "schedule.delete"),
+    ]
+
+
+async def test_a_large_team_is_listed_a_screenful_at_a_time_and_found_by_name(serve, telegram, client_for):
+    hub = await serve(telegram)
+    owner, *_ = await team(hub, telegram, client_for)
+    account, names = hub.service.links.chats[0].account, [*(f"Colleague {n}" for n in range(300)), "Émile"]
+    await hub.service.db.write(lambda db: [people.pair(db, account, name, name, "member") for name in names])
+    listed = await reply(telegram, "1", "/unpair")
+    assert ("found: 302" in listed, listed.count("#")) == (True, 20)
+    assert "#305 Émile" in await reply(telegram, "1", "/unpair émile")
+    assert [each["name"] for each in await items(owner, "/people", q="émile")] == ["Émile"]

@@ -189,3 +189,17 @@ async def test_the_token_form_marks_its_field_and_keeps_names_as_text(serve, vis
     token = re.search(r"hub_\w+", (await owner.post("/tokens", data={"name": "<b>x", "days": ""})).text)[0]
     for path in ("/tokens", "/audit"):
         assert "&lt;b&gt;x" in (shown := (await owner.get(path)).text) and token not in shown
+
+
+async def test_revoking_a_token_ends_all_that_were_made_through_it(serve, client_for):
+    owner = await client_for(await serve())
+
+    def bearing(token):
+        return {"Authorization": f"Bearer {token['token']}"}
+
+    chain = [{"token": owner.token}]
+    for name in ("kept", "leaked", "child", "grandchild"):
+        chain.append((await owner.post("/api/v1/tokens", json={"name": name}, headers=bearing(chain[-1]))).json())
+    await owner.delete(f"/api/v1/tokens/{chain[2]['id']}")
+    statuses = [(await owner.get("/api/v1/tokens", headers=bearing(each))).status_code for each in chain]
+    assert statuses == [200, 200, 401, 401, 401]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from storage import linking
+from storage import linking, people
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 from tests.simulators.telegram import Telegram
@@ -210,6 +210,8 @@ async def test_unpairing_a_chat_account_that_is_linked_with_the_terminal_keeps_t
     await at_terminal("/connect confirm 1")
     await telegram.wait_for("1", "sent your code")
     assert "are linked" in await reply(telegram, "1", "/connect confirm 1")
+    await hub.service.db.write(people.pair, hub.service.links.chats[-1].account, "5", "Deputy", "admin")
+    assert "Only the owner" in await reply(telegram, "5", f"/unpair {number_of(hub, '1')}")
     assert "no longer paired" in await at_terminal(f"/unpair {number_of(hub, '1')}")
     assert "Nobody is waiting" in await at_terminal("/pair")
 

@@ -71,3 +71,10 @@ async def test_the_menu_is_published_in_each_language(serve, telegram):
     assert "Start a fresh thread" in menus
     assert "开始新对话" in menus
     assert "unpair" not in menus
+
+
+async def test_a_word_about_the_goal_never_becomes_the_goal(serve, telegram, model):
+    hub = await serve(telegram)
+    for word in ("Pause.", "暂停", "clear!", "done", "取消"):
+        await reply(telegram, "1", f"/goal {word}")
+    assert (hub.rows("SELECT * FROM goals"), model.calls) == ([], [])

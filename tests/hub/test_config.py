@@ -5,7 +5,10 @@ import pytest
 import trustme
 from aiohttp import web
 
+from hub.config.drafting import Draft
 from hub.config.live import Config
+from hub.config.reading import read_env
+from hub.config.saving import Changed
 from hub.home import Home, StartError
 from hub.network import open_session
 from tests.harness import reply, until
@@ -31,10 +34,14 @@ def read(tmp_path, config, env="BOT_TOKEN=1:secret-secret\n", encoding="utf-8"):
         (GOOD.replace("1, '2'", "'@ana'"), "@ana is a handle"),
         (GOOD + "    bot_token: 1:secret-secret\n", 'line 5: found duplicate key "bot_token"'),
         ("channels:\n  slack: {bot_token: x}\n", "channels.slack.app_token: this key is missing"),
-        ("channels:\n\ttelegram: {}\n", "line 2"),
+        ("channels:\n\ttelegram: {}\n", "Line 2 has a tab"),
+        (GOOD.replace("token: ", "token:\xa0"), "Line 3 has a special space"),
+        (GOOD.replace("    a", "\xa0\xa0\xa0\xa0a"), "Line 4 has a special space"),
+        (GOOD.replace("token: ", "token："), "Line 3 has a full-width colon"),
         ("server: {port: many}\n", "line 1: server.port"),
         ("modles: []\n", "modles: unknown key"),
         ("models:\n  - model: x\n", "line 2: models.0.name: this key is missing"),
+        (GOOD.replace("'2'", "“2”"), "line 4: channels.telegram.allowed_users.1: this is in curly quotes"),
         ("- a list\n", "expected keys"),
         ("a: &a [*a]\n", "a"),
         ("".join(f"k{n}: &k{n} [{f'*k{n - 1}, ' * 9 if n else 1}]\n" for n in range(9)), "over 100000 values"),
@@ -64,9 +71,43 @@ def test_files_as_people_save_them_mean_the_same(tmp_path, config, env, encoding
     assert (channel.bot_token.get_secret_value(), channel.allowed_users) == ("1:secret-secret", ("1", "2"))
 
 
-def test_a_broken_env_file_names_its_line(tmp_path):
-    with pytest.raises(StartError, match=r"\.env, line 2: expected NAME=value"):
-        read(tmp_path, GOOD, "A=1\nBOT_TOKEN: 1:secret-secret\n")
+@pytest.mark.parametrize(
+    ("env", "named"),
+    [
+        ("A=1\nBOT_TOKEN: 1:secret-secret\n", "line 2: expected NAME=value"),
+        ("A=1\r\n\r\n\r\nset BOT_TOKEN=1:secret-secret\r\n", "line 4: expected NAME=value"),
+        ("BOT_TOKEN=“1:secret-secret”\n", "line 1: this is in curly quotes"),
+    ],
+)
+def test_a_broken_env_file_names_its_line(tmp_path, env, named):
+    with pytest.raises(StartError, match=rf"\.env, {named}"):
+        read(tmp_path, GOOD, env)
+
+
+@pytest.mark.parametrize("name", ["config.yml", "config.yaml.txt", ".env.txt"])
+def test_u1_a_file_under_the_wrong_name_is_not_passed_over(tmp_path, name):
+    (tmp_path / name).write_text(GOOD)
+    with pytest.raises(StartError, match=f"{name} is not read: rename it"):
+        Config(Home(tmp_path))
+
+
+def test_a_section_that_is_commented_out_leaves_what_the_environment_sets_up(tmp_path):
+    assert [*read(tmp_path, "channels:\n  # slack: {}\n", "TELEGRAM_BOT_TOKEN=1:secret-secret").channels] == [
+        "telegram"
+    ]
+
+
+def test_saving_replaces_a_secret_in_a_linked_windows_file_and_overwrites_nobody(tmp_path):
+    (home := Home(tmp_path / "home")).make()
+    (kept := tmp_path / "keys").write_bytes("KEY=old-secret\r\nOTHER=1\r\n".encode("utf-8-sig"))
+    home.env.symlink_to(kept)
+    first, second = Draft(home), Draft(home)
+    first.keep("KEY", secret := "it's \\n #new")
+    first.save()
+    with pytest.raises(Changed):
+        second.save()
+    assert (home.env.is_symlink(), b"old-secret" in kept.read_bytes()) == (True, False)
+    assert read_env(home) == {"KEY": secret, "OTHER": "1"}
 
 
 async def test_u1_a_bad_file_stops_the_start(serve):

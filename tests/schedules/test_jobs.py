@@ -2,6 +2,9 @@
 
 import asyncio
 
+import pytest
+
+from hub.schedules.turn import without_marker
 from tests.harness import reply, texts, until
 from tests.simulators.dingtalk import DingTalk
 from tests.simulators.model import Answer
@@ -316,3 +319,54 @@ async def test_a_groups_memory_keeps_nothing_of_a_job_that_reported_in_private(
     await reply(telegram, "9", "hello", "2", group=True)
     kept = "SELECT parent_turn_id FROM threads WHERE id IN (SELECT thread_id FROM memory_passages)"
     assert await until(lambda: hub.rows(kept)) == [{"parent_turn_id": None}]
+
+
+async def test_a_reminder_does_not_wait_for_a_long_turn_in_its_own_chat(hub, telegram, model, clock):
+    await reply(telegram, "1", "/remind at 9am take the cake out")
+    model.play(Answer(tool=("ls", {}), hold=(held := asyncio.Event())))
+    await telegram.say("1", "1", "ref1x")
+    await until(lambda: model.calls)
+    await clock.reach(hub, "2027-03-01 09:00", wait=False)
+    await telegram.wait_for("1", "⏰ take the cake out")
+    held.set()
+    await telegram.wait_for("1", "ack1x")
+    await telegram.say("1", "1", "ref2x")
+    await telegram.wait_for("1", "ack2x")
+    assert model.calls[-1].text("assistant").count("⏰ take the cake out") == 1
+
+
+async def test_a_reminder_that_was_on_its_way_outlasts_a_restart(hub, telegram, clock, monkeypatch):
+    await reply(telegram, "1", "/remind every day at 9am pills")
+    with monkeypatch.context() as patched:
+        patched.setattr("hub.schedules.pacing.Shares.wait", lambda *_: asyncio.Event().wait())
+        await clock.reach(hub, "2027-03-01 09:00", wait=False)
+        await hub.stop()
+    await hub.start()
+    await hub.idle()
+    await clock.reach(hub, "2027-03-02 09:00")
+    assert (texts(telegram, "1")[1:], states(hub)) == (["⏰ pills"] * 2, ["ran"] * 2)
+
+
+@pytest.mark.parametrize("last_words", ["", "NOTHING_TO_REPORT"])
+async def test_a_job_that_presents_a_file_and_has_nothing_to_add_posts_the_file(
+    hub, telegram, model, clock, last_words
+):
+    path = "/mnt/user-data/outputs/sales.csv"
+    calls = [("write_file", {"path": path, "content": "a,b"}), ("present_files", {"paths": [path]})]
+    model.play(*(Answer(tool=call) for call in calls), *[Answer(last_words)] * 5)
+    await reply(telegram, "1", "/schedule at 9am send the sales as a file")
+    await clock.reach(hub, "2027-03-01 09:00")
+    assert ([each.file for each in telegram.bubbles["1"][1:]], states(hub)) == ([("sales.csv", b"a,b")], ["ran"])
+
+
+@pytest.mark.parametrize(
+    ("written", "posted"),
+    [
+        ("- web: NOTHING_TO_REPORT\n- db: **down** since 08:02", "- db: **down** since 08:02"),
+        ("**Web:** NOTHING_TO_REPORT.\nThe disk is full.", "The disk is full."),
+        ("Checked:\n- web: NOTHING_TO_REPORT\n- db: NOTHING_TO_REPORT", None),
+        ("Status: NOTHING_TO_REPORT", None),
+    ],
+)
+def test_s5_no_news_of_one_thing_does_not_hide_the_news_of_another(written, posted):
+    assert without_marker(written) == posted

@@ -38,6 +38,7 @@ async def test_s1_the_confirmation_has_the_rule_the_zone_and_three_times(hub, te
         ("/schedule in 1m x --skip 2027-03-01", "never run"),
         ("/schedule in 1m x --late soon", "length of time"),
         ("/remind in 1m x --feeds FEEDS/news", "only posts its text"),
+        ("/schedule in 1m x" + " --to me" * 7000, "at most 50000"),
         ("/schedule pause", "Add its number"),
         ("/schedule delete 1 2", "Nothing was done"),
         ("/schedule delete 1", "no job 1"),

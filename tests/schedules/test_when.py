@@ -115,6 +115,9 @@ def test_ordinary_spellings_of_a_repeat(spellings, words):
         ("tomorrow 9:00 20 push-ups", "20 push-ups"),
         ("at 9 25 Dec presents", "presents"),
         ("in 10m 5 minute break", "5 minute break"),
+        ("in 1 hour a second coffee", "a second coffee"),
+        ("at 9am on Sat swim", "swim"),
+        ("at 9am Sat and Sun swim", "swim"),
     ],
 )
 def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
@@ -143,6 +146,7 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
         ("at 9am, every day|at 9am every 2 weeks|at 9am every other Monday|March 5 9am every year", "part of"),
         ("every day at 9am on weekdays|every Monday at 9am and Friday at 5pm|每天早上9点晚上9点", "part of"),
         ("in 2 days, at 9am|every 2 weeks Friday 9am|每两周周五9点|every hour at :30|every 10m for 1 hour", "part of"),
+        ("at 9am sun cream|9am SAT practice|at 18:00 sun-dried tomatoes", "part of"),
         ("tomorrow 9am London time|9am Pacific time|明天9点北京时间|9am (UTC)|9am AEST", "part of"),
     ],
 )

@@ -51,4 +51,4 @@ async def get_connection(hub: TheHub, actor: Owner, name: Name) -> Connection:
 
 @router.post("/channels/{name}/connection")
 async def answer_question(hub: TheHub, actor: Owner, name: Name, answer: Answer) -> Connection:
-    return await connecting.answer(hub, actor, name, answer.text)
+    return await connecting.progress(hub, actor, name, answer.text)

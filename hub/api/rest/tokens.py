@@ -1,8 +1,8 @@
 """API tokens and the audit log."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
-from hub.api.auth import Me, TheHub
+from hub.api.auth import Me, TheHub, api_token
 from hub.api.types.paging import PAGE_SIZE, Id, Limit, Page
 from hub.api.types.tokens import AuditEntry, NewToken, Token, TokenRequest
 from hub.services import audit, tokens
@@ -16,8 +16,9 @@ async def list_tokens(hub: TheHub, actor: Me, cursor: Id | None = None, limit: L
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(hub: TheHub, actor: Me, wanted: TokenRequest) -> NewToken:
-    return await tokens.create(hub, actor, wanted)
+async def create_token(hub: TheHub, actor: Me, wanted: TokenRequest, request: Request) -> NewToken:
+    """It expires no later than the token that makes it, and is revoked with that."""
+    return await tokens.create(hub, actor, wanted, api_token(request))
 
 
 @router.delete("/tokens/{token_id}", status_code=204)

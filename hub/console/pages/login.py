@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 
 from commands.voice import later
 from hub.api.auth import SESSION_COOKIE, Owner, TheHub, api_token
@@ -15,13 +15,6 @@ from storage import tokens
 router, public = APIRouter(), APIRouter()
 Typed = Annotated[str, Form()]
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")  # browsers read //host and /\host as another site
-
-
-async def _throttle(request: Request) -> logins.Throttle:
-    if not hasattr(request.app.state, "throttle"):
-        request.app.state.throttle = logins.Throttle()
-    throttle: logins.Throttle = request.app.state.throttle
-    return throttle
 
 
 def _enter(request: Request, session: str, path: str) -> Response:
@@ -37,15 +30,9 @@ async def login_form(request: Request, hub: TheHub) -> Response:
 
 
 @public.post("/login")
-async def log_in(
-    request: Request,
-    hub: TheHub,
-    throttle: Annotated[logins.Throttle, Depends(_throttle)],
-    password: Typed = "",
-    next: str = "/",
-) -> Response:
+async def log_in(request: Request, hub: TheHub, password: Typed = "", next: str = "/") -> Response:
     try:
-        session = await logins.by_password(hub, throttle, request.client.host if request.client else "", password)
+        session = await logins.by_password(hub, request.client.host if request.client else "", password)
     except Problem as problem:
         return page(request, "login.html", problem.status, me=None, problem=problem, has_password=True)
     return _enter(request, session, next if _OWN_PATH.fullmatch(next) else "/")

@@ -106,7 +106,7 @@ async def follow_connection(request: Request, hub: TheHub, actor: Owner, name: N
 
 @router.post("/channels/{name}/connection")
 async def answer_question(request: Request, hub: TheHub, actor: Owner, name: Name) -> Response:
-    await connecting.answer(hub, actor, name, parsed(Answer, await request.form()).text)
+    await connecting.progress(hub, actor, name, parsed(Answer, await request.form()).text)
     return redirect(request, f"/settings/channels/{name}/connection")
 
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from hub.api.auth import Me, TheHub
+from hub.api.auth import Me, TheHub, api_token
 from hub.api.types.paging import Id
 from hub.api.types.tokens import TokenRequest
 from hub.console.forms import parsed
@@ -22,7 +22,7 @@ async def list_tokens(request: Request, hub: TheHub, actor: Me, cursor: Id | Non
 async def create_token(request: Request, hub: TheHub, actor: Me) -> Response:
     typed = await request.form()
     try:
-        made = await tokens.create(hub, actor, parsed(TokenRequest, typed))
+        made = await tokens.create(hub, actor, parsed(TokenRequest, typed), api_token(request))
     except Problem as problem:
         listed = await tokens.listed(hub, actor)
         return page(request, "tokens.html", problem.status, tokens=listed, problem=problem, typed=typed)
