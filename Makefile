@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 PYTHON ?= python3
 RUN := $(UV) run --frozen --all-extras
 
-.PHONY: run setup demo test test-postgres chaos lint
+.PHONY: run setup demo test test-postgres chaos peers bench lint
 
 run: | $(UV)
 	@$(UV) sync --frozen --all-extras --no-dev --inexact
@@ -24,6 +24,16 @@ test-postgres: | $(UV)
 
 chaos: | $(UV)
 	$(RUN) python -m tests.chaos $(ARGS)
+
+# The bots that `make bench` runs beside Hubbub, once this has installed them.
+peers: | $(UV)
+	$(UV) venv -q --allow-existing .peers/nanobot
+	$(UV) pip install -q -p .peers/nanobot nanobot-ai==0.5.0 'python-telegram-bot[socks,webhooks]' 'python-socks[asyncio]<3'
+	$(UV) venv -q --allow-existing .peers/hermes
+	$(UV) pip install -q -p .peers/hermes hermes-agent python-telegram-bot aiohttp
+
+bench: | $(UV)
+	$(RUN) python -m tests.benchmark.measure $(ARGS)
 
 lint: | $(UV)
 	$(RUN) ruff check .

@@ -44,7 +44,7 @@ class Scope:
         return marks_in(self.rows, name).get(name, [])
 
     def thread_marks(self, name: str) -> list[str]:
-        past = [value for exchange in self.earlier for value in exchange.marks.get(name, ())]
+        past = [value for exchange in self.earlier if exchange.marks for value in exchange.marks.get(name, ())]
         return list(dict.fromkeys([*past, *self.marks(name)]))
 
     @property

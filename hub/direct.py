@@ -1,6 +1,6 @@
 """The channel behind the console, the API and the Python client.
 
-What it delivers is read back from the outbox and the transcript, so a send only tells whoever is watching.
+Its answers are read back from the outbox and the transcript, so nothing is sent: whoever is watching is told to look.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from channels.contract import Capabilities, Channel, Identity, Inbox
 from channels.errors import Rejected
 from channels.markdown import Document
-from channels.messages import Address, Attachment, Inbound, Part, Upload
+from channels.messages import Address, Attachment, Inbound, Part
 from channels.settings import ChannelSettings
 from hub.admission import Admission, Admitted
 from storage import locks
@@ -51,7 +51,7 @@ class Direct(Channel[ChannelSettings]):
         self.listening = asyncio.Event()
         self._watchers: dict[str, set[Watcher]] = {}
         self._so_far: LRUCache[str, tuple[str, str]] = LRUCache(256)  # for whoever starts watching in mid-answer
-        self._stored = news.everywhere(f"stored {workspace}", self._stored_here)
+        self.stored = news.everywhere(f"stored {workspace}", self._stored_here)
 
     async def identify(self) -> Identity:
         return Identity(self.settings.workspace, "Hubbub")
@@ -80,12 +80,8 @@ class Direct(Channel[ChannelSettings]):
             watcher.text, watcher.status = text, status
             watcher.changed.set()
 
-    def stored(self, chat: str, *, ended: bool = False) -> None:
-        self._stored(chat, ended)
-
-    def _stored_here(self, chat: str, ended: bool) -> None:
-        if ended:
-            self._so_far.pop(chat, None)
+    def _stored_here(self, chat: str) -> None:
+        self._so_far.pop(chat, None)
         for watcher in self._watchers.get(chat, ()):
             watcher.stored.set()
             watcher.changed.set()
@@ -94,12 +90,7 @@ class Direct(Channel[ChannelSettings]):
         return 0
 
     async def send(self, to: Address, part: Part) -> str:
-        self.stored(to.chat, ended=part.ending == "notice")  # a stopped turn does not clear its text
-        return ""
-
-    async def send_file(self, to: Address, upload: Upload) -> str:
-        self.stored(to.chat)
-        return ""
+        raise Rejected("what is stored here has arrived")
 
     async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
         try:

@@ -118,7 +118,7 @@ class Switchboard:
         if account.platform == accounts.TERMINAL:
             await self._db.write(people.pair, account, OWNER, "Owner", "admin")
         link.settled.set()
-        if isinstance(link.channel, Direct):  # every process takes its messages, and one delivers
+        if isinstance(link.channel, Direct):  # every process takes its messages, and one its express rows
             self._spawn(self._hold_direct(link))
             return DirectAdmission(self._db, self._config, link, self._understands, self._stored, self.resume)
         if not link.held:

@@ -95,6 +95,9 @@ class Lanes(Generic[K]):
     def __contains__(self, key: K) -> bool:
         return key in self._workers
 
+    def __len__(self) -> int:
+        return len(self._workers)
+
     def wake(self, key: K) -> None:
         if key in self._workers:
             self._woken.add(key)

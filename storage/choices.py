@@ -9,6 +9,7 @@ from storage.tables.agent import choices
 _C = choices.c
 _NAMES = ("person", "chat", "conversation")
 _ALL = select(_C.scope, _C.key, _C.value).where(_C.scope.in_([bindparam(name) for name in _NAMES]))
+_DROP, _ADD = delete(choices).filter_by(scope=bindparam("scope"), key=bindparam("key")), insert(choices)
 
 
 def in_force(db: Connection, here: Conversation, person_id: int) -> dict[str, str]:
@@ -24,6 +25,6 @@ def get(db: Connection, scope: str, key: str) -> str:
 
 def choose(db: Connection, scope: str, key: str, value: str) -> None:
     """An empty value takes the choice back."""
-    db.execute(delete(choices).filter_by(scope=scope, key=key))
+    db.execute(_DROP, {"scope": scope, "key": key})
     if value:
-        db.execute(insert(choices).values(scope=scope, key=key, value=value))
+        db.execute(_ADD, {"scope": scope, "key": key, "value": value})

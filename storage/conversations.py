@@ -37,6 +37,7 @@ _THREAD = select(func.max(threads.c.id)).where(
     threads.c.conversation_id == bindparam("conversation"), threads.c.parent_turn_id.is_(None)
 )
 _NAME = update(threads).where(threads.c.id == bindparam("thread"), threads.c.title == "")
+_TITLE = select(threads.c.title).where(threads.c.id == bindparam("thread"))
 _ADD_THREAD = insert(threads).returning(threads.c.id)
 
 
@@ -94,7 +95,7 @@ def name_thread(db: Connection, thread_id: int, text: str) -> None:
 
 
 def title(db: Connection, thread_id: int | None) -> str:
-    return db.scalar(select(threads.c.title).where(threads.c.id == thread_id)) or ""
+    return db.scalar(_TITLE, {"thread": thread_id}) or ""
 
 
 def next_epoch(db: Connection, conversation_id: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
 
-from storage import conversations, inbox, memory_past, turns
+from storage import conversations, inbox, locks, memory_past, turns
 from storage.conversations import Conversation
 from storage.tables import core
 from storage.tables.direct import direct_chats, staged_files
@@ -52,19 +52,20 @@ _CHATS = select(
 _THEIRS = _D.person_id.in_(
     select(core.identities.c.own_person_id).where(core.identities.c.person_id == bindparam("person"))
 )
+_TAKEN, _ADD = select(_D.id).where(_D.uuid == bindparam("chat")), insert(direct_chats)
 _FIND = _CHATS.where(_D.uuid == bindparam("chat"), _THEIRS)
 
 
 def add(db: Connection, account_id: int, own_id: int, uuid: str, title: str, details: dict[str, Any]) -> bool:
     """False if that id is taken."""
-    db.execute(select(core.accounts.c.id).filter_by(id=account_id).with_for_update(key_share=True))
-    if db.scalar(select(_D.id).filter_by(uuid=uuid)):
+    locks.hold(db, uuid)
+    if db.scalar(_TAKEN, {"chat": uuid}):
         return False
     now = time.time()
     here = conversations.enter(db, account_id, uuid, "", user_id=str(own_id), route="", addressed_at=now)
     conversations.new_thread(db, here)
     values = {"conversation_id": here, "person_id": own_id, "uuid": uuid, "title": title, "details": details}
-    db.execute(insert(direct_chats), values | {"created_at": now})
+    db.execute(_ADD, values | {"created_at": now})
     return True
 
 

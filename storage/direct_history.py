@@ -1,5 +1,6 @@
 """Reads a conversation back: its turns, and what was said around them."""
 
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -24,6 +25,18 @@ _ENTRIES = (
 )
 _LETTERS = select(_O.id, _O.inbox_id, _O.state, _O.body, _O.created_at).order_by(_O.id)
 _REPLIES = _LETTERS.where(_O.inbox_id == bindparam("opener"), _O.conversation_id == bindparam("conversation"))
+_LAST_TURNS = select(turns).where(turns.c.thread_id == bindparam("thread"), turns.c.id < bindparam("before"))
+_LAST_TURNS = _LAST_TURNS.order_by(turns.c.id.desc()).limit(bindparam("most"))
+_OPENER = select(_I.message_id).join_from(turns, inbox, turns.c.inbox_id == _I.id)
+_WAITING = select(_I.message_id).where(
+    _I.state == "waiting", _I.conversation_id == bindparam("conversation"), ~_I.express
+)
+_UNFINISHED = select(
+    func.coalesce(
+        _OPENER.where(turns.c.conversation_id == bindparam("conversation"), RUNNING).scalar_subquery(),
+        _WAITING.order_by(_I.id).limit(1).scalar_subquery(),
+    )
+)
 _TURN = select(turns).where(turns.c.id == bindparam("turn"))
 
 
@@ -33,8 +46,7 @@ def turn(db: Connection, turn_id: int) -> Row[*tuple[Any, ...]]:
 
 def last_turns(db: Connection, thread_id: int, before: int | None, most: int) -> Rows:
     """Newest first."""
-    query = select(turns).filter_by(thread_id=thread_id).order_by(turns.c.id.desc()).limit(most)
-    return list(db.execute(query.where(turns.c.id < before) if before else query))
+    return list(db.execute(_LAST_TURNS, {"thread": thread_id, "before": before or sys.maxsize, "most": most}))
 
 
 def entries(db: Connection, thread_id: int, first_turn: int, last_turn: int) -> Rows:
@@ -67,10 +79,7 @@ def loose(db: Connection, conversation_id: int, after: int, since: float, until:
 
 def unfinished(db: Connection, conversation_id: int) -> str | None:
     """The platform's id for the message that is being answered, or else for the next one."""
-    opener = select(_I.message_id).join_from(turns, inbox, turns.c.inbox_id == _I.id)
-    waiting = select(_I.message_id).filter_by(state="waiting", conversation_id=conversation_id, express=False)
-    running = opener.where(turns.c.conversation_id == conversation_id, RUNNING)
-    found: str | None = db.scalar(running) or db.scalar(waiting.order_by(_I.id).limit(1))
+    found: str | None = db.scalar(_UNFINISHED, {"conversation": conversation_id})
     return found
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, case, exists, func, insert, select
 
 from storage.asks import LIFETIME
 from storage.direct import Chat
-from storage.tables.core import RUNNING, asks, conversations, identities, inbox, outbox, threads, turns
+from storage.tables.core import RUNNING, asks, conversations, identities, inbox, threads, turns
 from storage.tables.direct import direct_chats
 from storage.tables.langgraph import langgraph_runs, throw_aways
 
@@ -28,7 +28,6 @@ _ASKS = exists().where(asks.c.conversation_id == _HERE, asks.c.state == "open", 
 _STATUS = case(
     (exists().where(inbox.c.state == "waiting", inbox.c.conversation_id == _HERE), "busy"),
     (exists().where(RUNNING, turns.c.conversation_id == _HERE), "busy"),
-    (_ASKS.where(outbox.c.id == asks.c.outbox_id, outbox.c.state == "pending"), "busy"),  # too early for an answer
     (_ASKS, "interrupted"),
     (_ENDING.not_in(["answered", "cut_short", "waiting", "stopped", "copied", "posted"]), "error"),
     else_="idle",
@@ -57,8 +56,13 @@ def add_run(db: Connection, chat: Chat, run_id: str, details: dict[str, Any]) ->
 
 
 def run_ids(db: Connection, chat: Chat) -> Sequence[str]:
-    """Newest first."""
-    return db.scalars(select(_R.uuid).filter_by(conversation_id=chat.conversation_id).order_by(_R.id.desc())).all()
+    """Those whose message was stored, newest first."""
+    stored = exists().where(
+        inbox.c.account_id == chat.account_id, inbox.c.chat == chat.uuid, inbox.c.message_id == _R.uuid
+    )
+    return db.scalars(
+        select(_R.uuid).where(_R.conversation_id == chat.conversation_id, stored).order_by(_R.id.desc())
+    ).all()
 
 
 def status(db: Connection, chat: Chat) -> str:

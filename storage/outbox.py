@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, case, delete, func, insert, select, text, update
 
+from storage.accounts import DIRECT
 from storage.conversations import Conversation
 from storage.tables.core import UNSENT, accounts, conversations, inbox, outbox
 
@@ -62,7 +63,9 @@ def add(
     db: Connection, to: Conversation, inbox_id: int | None, body: dict[str, Any], state: str = "pending", key: str = ""
 ) -> int:
     where = {"account_id": to.account.id, "chat": to.chat, "conversation_id": to.id, "inbox_id": inbox_id}
-    what = {"key": key or new_key(), "state": state, "body": body, "created_at": time.time()}
+    what = {"key": key or new_key(), "state": state, "body": body, "created_at": (now := time.time())}
+    if to.account.platform == DIRECT:  # its readers read it from here
+        what |= {"state": "sent", "parts": 1, "parts_sent": 1, "claimed_at": now, "finished_at": now}
     return int(db.execute(_ADD, {**where, **what}).scalar_one())
 
 

@@ -38,6 +38,10 @@ class Postgres:
     def _run(self, name, *args):
         subprocess.run([self._bin / name, *args], cwd=self._folder, user=self._user, check=True, capture_output=True)
 
+    @property
+    def pid(self):
+        return int(Path(self._folder, "data/postmaster.pid").read_text().split()[0])
+
     def control(self, verb, mode="fast"):
         options = f"-p {self._port} -k '' -h 127.0.0.1 -c fsync={self._synced}"
         self._run("pg_ctl", verb, "-D", "data", "-l", "log", "-m", mode, "-w", "-o", options)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 import aiohttp
@@ -24,11 +24,12 @@ _ROLES = {"human": "user", "system": "system"}
 
 
 def to_wire(message: BaseMessage) -> dict[str, Any]:
+    """By `type`, since isinstance is slow on pydantic's classes, and this runs for a whole thread at each step."""
     if role := _ROLES.get(message.type):
         return {"role": role, "content": message.content}
-    if isinstance(message, ToolMessage):
-        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}
-    assert isinstance(message, AIMessage)
+    if message.type == "tool":
+        return {"role": "tool", "tool_call_id": cast(ToolMessage, message).tool_call_id, "content": message.content}
+    message = cast(AIMessage, message)
     wire: dict[str, Any] = {"role": "assistant", "content": message.content, **message.additional_kwargs}
     signatures = wire.pop("call_signatures", None)
     if message.tool_calls:

@@ -25,7 +25,12 @@ def _modules(package: ModuleType) -> Iterator[ModuleType]:
 
 def build(hub: Hub) -> FastAPI:
     app = FastAPI(
-        title="Hubbub", version=version("hubbub"), docs_url=None, redoc_url=None, openapi_url="/api/openapi.json"
+        title="Hubbub",
+        version=version("hubbub"),
+        docs_url=None,
+        redoc_url=None,
+        openapi_url="/api/openapi.json",
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # or a tracer would get our sign-in links
     )
     app.state.hub = hub
     app.mount("/static", StaticFiles(directory=STATIC))

@@ -11,6 +11,9 @@ import uvloop
 
 from hub.home import Home
 
+# Libraries that we need load these if they can, and never use them here: 6 MB.
+UNWANTED = ("rich", "pygments", "psutil", "opentelemetry")
+
 
 def run(home: Home, only: str | None, port: int | None) -> None:
     gc.disable()  # importing makes a million objects and no garbage
@@ -21,12 +24,14 @@ def run(home: Home, only: str | None, port: int | None) -> None:
 
 async def _serve(home: Home, only: str | None, port: int | None) -> bool:
     """True if it must start again, because the rest of its cluster has taken over from it."""
-    sys.modules["rich"] = None  # type: ignore[assignment]  # structlog and httpx would load it, unused, for 3 MB
+    unloaded = [name for name in UNWANTED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
     try:
         from hub import logs
         from hub.service import Service
     finally:
-        del sys.modules["rich"]
+        for name in unloaded:
+            del sys.modules[name]
 
     logs.configure("info")
     service = Service(home, only=only, port=port)

@@ -10,6 +10,7 @@ from channels.errors import ChatMoved, Parked
 from hub import logs
 from hub.delivery import failures
 from hub.delivery.attempt import Attempt
+from hub.direct import Direct
 from hub.links import Link, Links
 from hub.tasks import Lanes, insist
 from storage import conversations, outbox
@@ -39,7 +40,9 @@ class Courier:
         self.wake_chat(conversation.account.id, conversation.chat)
 
     def wake_chat(self, account_id: int, chat: str) -> None:
-        if not self._wake_if_held(account_id, chat):
+        if (link := self._links.by_account.get(account_id)) and isinstance(link.channel, Direct):
+            link.channel.stored(chat)
+        elif not self._wake_if_held(account_id, chat):
             self._db.news.tell("outbox", account_id, chat)
 
     def _wake_if_held(self, account_id: int, chat: str) -> bool:

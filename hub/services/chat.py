@@ -50,7 +50,7 @@ async def own_chat(hub: Hub, actor: Actor, thread_id: Id) -> Chat:
     raise Problem(404, later("There is no such thread."))
 
 
-async def _channel(hub: Hub, actor: Actor) -> Direct:
+async def channel(hub: Hub, actor: Actor) -> Direct:
     return cast(Direct, (await hub.direct(actor.workspace_id)).channel)
 
 
@@ -174,20 +174,19 @@ def said_by(actor: Actor, chat: Chat, run_id: str, text: str, locale: str = "") 
 async def send(hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "") -> Run:
     """Returns once the message is stored. A running turn takes it at its next step."""
     chat, run_id = await own_chat(hub, actor, thread_id), run_id_for(new.key)
-    await _accept(hub, actor, chat, run_id, new, locale)
+    await accept(hub, actor, chat, run_id, new, locale)
     return await chat_runs.report(hub, chat, run_id)
 
 
 async def ask(hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "") -> Run:
     """Send and wait, with no look at the database until there is something to see."""
     chat, run_id = await own_chat(hub, actor, thread_id), run_id_for(new.key)
-    with (await _channel(hub, actor)).watch(chat.uuid) as watcher:
-        if await _accept(hub, actor, chat, run_id, new, locale):
-            await chat_runs.news(watcher.stored, chat_runs.LOOK_SECONDS)
-        return await chat_runs.wait(hub, watcher, chat, run_id)
+    with (await channel(hub, actor)).watch(chat.uuid) as watcher:
+        is_new = await accept(hub, actor, chat, run_id, new, locale)
+        return await chat_runs.wait(hub, watcher, chat, run_id, just_sent=is_new)
 
 
-async def _accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessage, locale: str) -> bool:
+async def accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessage, locale: str = "") -> bool:
     """False if it was stored before."""
     if not (new.text.strip() or new.files):
         raise Problem(422, NOTHING_TO_SEND, "text")
@@ -200,7 +199,7 @@ async def _accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessa
     files = [staged[ref] for ref in dict.fromkeys(new.files)]
     attached = tuple(Attachment(file.ref, file.name, size=file.size) for file in files)
     message = replace(said_by(actor, chat, run_id, new.text, locale), attachments=attached)
-    if not all(await (await _channel(hub, actor)).inbox.accept(message)):
+    if not all(await (await channel(hub, actor)).inbox.accept(message)):
         raise Problem(403, later("That message was not admitted."))
     return True
 
@@ -241,12 +240,12 @@ async def follow(hub: Hub, actor: Actor, thread_id: Id, run_id: Id, after: str =
     await chat_runs.report(hub, chat, str(run_id))  # a refusal comes now, and not in mid-stream
     if not (cursor := re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9})", after or "0.0")):
         raise Problem(422, BAD_CURSOR, "after")
-    return chat_runs.events(hub, await _channel(hub, actor), chat, str(run_id), (int(cursor[1]), int(cursor[2])))
+    return chat_runs.events(hub, await channel(hub, actor), chat, str(run_id), (int(cursor[1]), int(cursor[2])))
 
 
 async def wait(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:
     chat = await own_chat(hub, actor, thread_id)
-    with (await _channel(hub, actor)).watch(chat.uuid) as watcher:
+    with (await channel(hub, actor)).watch(chat.uuid) as watcher:
         return await chat_runs.wait(hub, watcher, chat, str(run_id))
 
 
@@ -255,7 +254,7 @@ async def stop(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:
     chat = await own_chat(hub, actor, thread_id)
     row = await hub.db.read(chat_runs.row_of, chat, str(run_id))
     if await hub.db.write(direct.drop_waiting, row.id):
-        (await _channel(hub, actor)).stored(chat.uuid)
+        (await channel(hub, actor)).stored(chat.uuid)
     elif not (await get_run(hub, actor, thread_id, run_id)).over:
         await ask(hub, actor, thread_id, NewMessage(text="/stop"))
     return await get_run(hub, actor, thread_id, run_id)

@@ -45,8 +45,6 @@ def _look(db: Connection, chat: Chat, run_id: str, row_id: int | None = None) ->
     facts = {}
     if turn:
         state = _STATES.get(turn.state, "failed")
-        if state == "waiting" and any(letter.state == "pending" for letter in letters):
-            state = "running"  # an answer counts only if it arrives after the question has left
         facts = {"turn": turn.id, "ending": "" if state == "running" else turn.state, "model": turn.model}
         facts |= {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
     elif row.state in ("waiting", "stopped"):
@@ -75,7 +73,9 @@ async def news(event: asyncio.Event, seconds: float) -> bool:
     return False
 
 
-async def wait(hub: Hub, watcher: Watcher, chat: Chat, run_id: str) -> Run:
+async def wait(hub: Hub, watcher: Watcher, chat: Chat, run_id: str, *, just_sent: bool = False) -> Run:
+    if just_sent:  # there is nothing to see yet
+        await news(watcher.stored, LOOK_SECONDS)
     row_id = None  # once it is known, the run still ends if its thread is deleted
     while True:
         watcher.stored.clear()

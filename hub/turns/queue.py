@@ -16,6 +16,7 @@ from hub import logs
 from hub.config.live import Config
 from hub.tasks import Lanes
 from hub.turns import goals
+from hub.turns.backlog import Backlog
 from hub.turns.claiming import Claim, StartJob, claim
 from hub.turns.desk import Desk
 from hub.turns.gate import Gate
@@ -58,8 +59,9 @@ class Queue:
         self.turns: Lanes[int] = Lanes(self._step)
         self.express: Lanes[int] = Lanes(self._express_step)
         self.draining = False
+        self._backlog = Backlog(self.turns, self._gate)
         # The seam. A cluster replaces both, and wakes the lane in whichever process gets the conversation.
-        self.has_work: Callable[[int], None] = self.turns.wake
+        self.has_work: Callable[[int], None] = self._backlog.add
         self.has_room: Callable[[int, Hashable], bool] = lambda conversation_id, share: True
         shop.db.news.on("express", self._hurry_if_held)
 
@@ -103,6 +105,7 @@ class Queue:
 
     async def close(self) -> None:
         """Stop, and take back the attempts of unfinished turns: this is no crash."""
+        await self._backlog.feeder.close()
         await self.turns.close()
         await self.express.close()
         with suppress(Unavailable):

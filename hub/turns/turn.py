@@ -27,7 +27,7 @@ from hub.tasks import Background, back_off
 from hub.turns.claiming import Claim
 from hub.turns.goals import after_turn
 from hub.turns.intake import Intake
-from storage import asks, conversations, inbox, people, turns
+from storage import accounts, asks, conversations, inbox, people, turns
 from storage.conversations import Conversation, StaleEpoch
 from storage.database import Database, Unavailable
 from storage.files import Files
@@ -98,7 +98,7 @@ class Turn:
         if self._previews:
             self._previews.close()
 
-    async def _write(self, change: Callable[[Connection], T]) -> T:
+    async def _write(self, change: Callable[[Connection], T], *, synced: bool = True) -> T:
         def checked(db: Connection) -> T:
             if conversations.epoch(db, self._conversation.id) != self._claim.epoch:
                 raise StaleEpoch
@@ -109,7 +109,7 @@ class Turn:
         failures = 0
         while True:
             try:
-                return await self._shop.db.write(checked)
+                return await (self._shop.db.write if synced else self._shop.db.write_unsynced)(checked)
             except Unavailable:
                 if done:  # it may have committed, so the turn must resume from what is stored
                     raise
@@ -223,7 +223,8 @@ class Turn:
                 whole = "\n\n".join(filter(None, (outcome.text, notice, paused)))
                 self.to.queue(db, whole, "answer" if outcome.ending in ("answered", "cut_short") else "notice")
 
-        await self._write(finish)
+        # The courier syncs this with its claim, before anything leaves. Until then a power cut only redoes the step.
+        await self._write(finish, synced=self._conversation.account.platform == accounts.DIRECT)
         self._queued()
         if notice:
             log.warning("turn ended without a full answer", ending=outcome.ending, reason=_detail(outcome))

@@ -6,21 +6,25 @@ who may talk, and (where a bot has one) a cap on concurrency or send rate that w
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import signal
 import subprocess
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 import yaml
 
 from tests.harness import NO_ENGINE, OPEN, free_port
+from tests.programs import running_postgres
 from tests.simulators.base import Platform
 from tests.simulators.model import Model
 
+METRICS_TOKEN = "for-the-benchmark-only"
 # For a peer with no setting for the Bot API's address: change python-telegram-bot's default.
 REDIRECT = """
 import telegram.ext._applicationbuilder as b
@@ -73,16 +77,34 @@ class Bot(ABC):
 
 
 class Hubbub(Bot):
+    database: dict | None = None
+
     def configure(self) -> list[str]:
         model = {"name": "scripted", "model": "scripted", "base_url": self.model.url, "api_key": "sk-bench-secret"}
         config = {
             "models": [{**model, "use": "langchain_openai:ChatOpenAI", "context_window": 200_000}],
             "channels": {p.name: {**p.settings(), **OPEN} for p in self.platforms},
             "server": {"port": self.port},
+            "metrics": {"token": METRICS_TOKEN},
+            "database": self.database or {},
         }
         (self.home / "config.yaml").write_text(yaml.safe_dump(config))
         self.env["HUBBUB_HOME"] = str(self.home)
         return [str(self.venv / "bin/hubbub"), "serve"]
+
+
+class Postgres(Hubbub):
+    """Hubbub as a cluster of one, on a server that syncs its commits. The server's own CPU and memory are left out."""
+
+    def configure(self) -> list[str]:
+        self.database = self.database or {"url": _postgres().ready_database()}
+        return super().configure()
+
+
+@cache
+def _postgres():
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(running_postgres(synced=True))
 
 
 class Nanobot(Bot):
@@ -104,8 +126,8 @@ class Nanobot(Bot):
             },
             "gateway": {"port": self.port},
         }
-        for cache in self.venv.glob("lib/*/site-packages/llama_index/core/_static/tiktoken_cache"):
-            self.env["TIKTOKEN_CACHE_DIR"] = str(cache)
+        for vocabulary in self.venv.glob("lib/*/site-packages/llama_index/core/_static/tiktoken_cache"):
+            self.env["TIKTOKEN_CACHE_DIR"] = str(vocabulary)
         (self.home / ".nanobot").mkdir(exist_ok=True)
         (self.home / ".nanobot/config.json").write_text(json.dumps(config))
         return [str(self.venv / "bin/nanobot"), "gateway"]

@@ -8,7 +8,9 @@ import itertools
 import json
 import os.path
 import pkgutil
+import random
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
@@ -21,8 +23,23 @@ from tests.simulators.base import Platform
 from tests.simulators.model import Answer, Call, Model
 from tests.simulators.telegram import Telegram
 
+VENV, PEERS = Path(sys.prefix), Path(".peers")
 REFS = itertools.count(1)
 Figures = dict[str, float]
+SENTENCES = (
+    "The release moves to Monday, and Ana reviews it.",
+    "发布改到周一，由安娜负责评审。",
+    "Выпуск переносится на понедельник.",
+    "تم تأجيل الإصدار إلى يوم الاثنين.",
+    "リリースは月曜日に延期されました 🚀👩‍💻",
+)
+BLOCKS = (
+    "% **%** and [a link](https://example.com/a_b).",
+    "## Heading\n\n- % `my_var`\n- *%*\n  1. %",
+    "| item | note |\n|---|---|\n| 1 | % |\n| 2 | % |",
+    "```python\nif a < b and c > d:\n    print('%')\n```",
+    "> %\n> ~~%~~",
+)
 
 
 class UncheckedTelegram(Telegram):
@@ -106,6 +123,33 @@ async def quiet(stage: Stage) -> Figures:
         times.append(await stage.turn(100 + i % 10))
         await asyncio.sleep(0.1)
     return {"turn p50, ms": median(times), "CPU per turn, ms": (stage.bot.cpu_ms() - cpu) / len(times)}
+
+
+async def varied(stage: Stage) -> Figures:
+    """As `quiet`, with messages of up to 3,000 characters and Markdown answers of up to 9,000, in five scripts."""
+    await stage.turn(1)
+    chance, times, cpu = random.Random(1), [], stage.bot.cpu_ms()
+
+    def prose(length: int) -> str:
+        sentence = chance.choice(SENTENCES)
+        return " ".join([sentence] * (1 + length // len(sentence)))
+
+    def script(call: Call) -> Answer:
+        if not call.is_turn:
+            return stage.model.acknowledge(call)
+        blocks = [chance.choice(BLOCKS).replace("%", prose(60)) for _ in range(chance.choice([1, 3, 8, 25]))]
+        text = "\n\n".join([*blocks, *(f"ack{ref}x" for ref in call.open_refs)])
+        return Answer(text, pieces=[text[start : start + 12] for start in range(0, len(text), 12)])
+
+    stage.model.script = script
+    for i in range(40):
+        times.append(await stage.turn(100 + i % 10, prose(chance.choice([10, 100, 500, 3000]))))
+        await asyncio.sleep(0.1)
+    return {
+        "turn p50, ms": median(times),
+        "turn p90, ms": quantiles(times, n=10)[8],
+        "CPU per turn, ms": (stage.bot.cpu_ms() - cpu) / len(times),
+    }
 
 
 async def tools(stage: Stage) -> Figures:
@@ -197,7 +241,7 @@ async def outage(stage: Stage) -> Figures:
     return dict(zip(("answered of 10", "doubled"), await stage.tally(sent, 50), strict=True))
 
 
-WORKLOADS = {w.__name__: w for w in (cold, quiet, tools, crowd, long, burst, crash, outage)}
+WORKLOADS = {w.__name__: w for w in (cold, quiet, varied, tools, crowd, long, burst, crash, outage)}
 
 
 async def measure(bot: str, workload: str) -> Figures:
@@ -210,9 +254,10 @@ async def measure(bot: str, workload: str) -> Figures:
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bots", nargs="+", metavar="NAME=VENV", help="hubbub=.venv nanobot=/some/venv")
+    parser.add_argument("bots", nargs="*", metavar="NAME=VENV", help="by default Hubbub, and each peer in .peers")
     parser.add_argument("--only", default=",".join(WORKLOADS), help="comma-separated workloads")
     args = parser.parse_args()
+    args.bots = args.bots or [f"hubbub={VENV}", *(f"{venv.name}={venv}" for venv in sorted(PEERS.glob("*"))[::-1])]
     print(f"{'':36}" + "".join(f"{bot.split('=')[0][-11:]:>12}" for bot in args.bots))
     for workload in args.only.split(","):
         columns = [await measure(bot, workload) for bot in args.bots]

@@ -252,6 +252,18 @@ async def test_b1_a_long_thread_stays_small(serve, telegram, model):
     assert max(call.size for call in model.calls) < 40_000
 
 
+async def test_someone_who_writes_now_does_not_wait_for_a_backlog(serve, telegram, model):
+    hub = await serve(telegram, queue={"max_turns": 1}, database={})
+    model.play(Answer("first", hold=(hold := asyncio.Event())))
+    for chat in range(1, 21):
+        await telegram.say(str(chat), str(chat), f"ref{chat}x")
+    await until(lambda: len(hub.rows("SELECT 1 FROM inbox")) == 20)
+    hold.set()
+    await hub.idle()
+    order = [int(call.open_refs[0]) for call in model.calls]
+    assert (order[:5], sorted(order)) == ([1, 20, 2, 19, 3], [*range(1, 21)])
+
+
 async def test_a_stop_inside_a_backlog_catches_only_what_came_before_it(serve, telegram, database_url):
     hub = await serve(telegram, start=False, database={"url": database_url})
     for line in ("ref1x", "/stop", "ref2x"):

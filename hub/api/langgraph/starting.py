@@ -14,7 +14,7 @@ from hub.api.openai.wire import upload_images
 from hub.api.types.chat import NewMessage, NewThread
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
-from storage import direct_history, langgraph
+from storage import direct_history, inbox, langgraph
 from storage.direct import Chat
 
 _VERDICTS = {True: "approve", "approve": "approve", False: "deny", "deny": "deny"}
@@ -95,10 +95,12 @@ async def _begin(hub: Hub, actor: Actor, here: Chat, new: NewRun) -> Attended:
     elif new.command:
         message.text = _reply(new.command, await hub.db.read(state.open_interrupts, here))
     run_id = chat.run_id_for(message.key)
-    if not await hub.db.read(langgraph.run_details, here, run_id):  # a repeated request must not stop its own run
+    if not await hub.db.read(
+        inbox.find, here.account_id, here.uuid, run_id
+    ):  # a repeated request must not stop its own run
         await _make_way(hub, actor, here, new.multitask_strategy, choices)
-    await chat.send(hub, actor, here.uuid, message)
-    await hub.db.write(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))  # as the turn begins
+    await hub.db.write_unsynced(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
+    await chat.accept(hub, actor, here, run_id, message)  # which syncs both, and makes it a run
     return Attended(hub, actor, here, run_id, stops=new.on_disconnect == "cancel")
 
 

@@ -93,8 +93,8 @@ async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) 
 
     async def begin(here: Chat) -> Attended:
         files = await upload_images(hub, actor, here.uuid, asked.messages)
-        run = await chat.send(hub, actor, here.uuid, NewMessage(text=text, files=files))
-        return Attended(hub, actor, here, run.id, stops=True, discards=True)
+        await chat.accept(hub, actor, here, run_id := chat.run_id_for(""), NewMessage(text=text, files=files))
+        return Attended(hub, actor, here, run_id, stops=True, discards=True)
 
     attended = await in_throw_away(hub, actor, begin, past, chosen)
     head = {"id": f"chatcmpl-{attended.run_id}", "created": int(time.time()), "model": asked.model}

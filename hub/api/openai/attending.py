@@ -15,14 +15,14 @@ from starlette.background import BackgroundTask
 
 from agent.memory.toolset import Memory
 from hub.api.types.chat import Event, Run, Stored
-from hub.services import chat
+from hub.services import chat, chat_runs
 from hub.services.chat_erasing import erase
 from hub.services.core import Actor, Hub, Problem
-from hub.tasks import cancel
 from storage import choices, conversations, direct, langgraph, scopes
 from storage.direct import Chat
 
 KEPT_SECONDS = 86400
+TIDY_SECONDS, SWEEP_SECONDS = 0.002, 0.1  # the answer goes first
 _sweeping: set[int] = set()
 
 
@@ -32,6 +32,7 @@ async def _discard(hub: Hub, conversation_id: int) -> None:
 
 async def _sweep(hub: Hub) -> None:
     """Deletes what was kept for a while, and what a crash left."""
+    await asyncio.sleep(SWEEP_SECONDS)
     stale = set(await hub.db.read(langgraph.stale, time.time() - KEPT_SECONDS)) - _sweeping
     _sweeping.update(stale)
     try:
@@ -51,21 +52,21 @@ class Attended:
     discards: bool = False  # its thread, once it is over
 
     async def events(self) -> AsyncIterator[Event]:
-        return await chat.follow(self.hub, self.actor, self.chat.uuid, self.run_id)
+        return chat_runs.events(self.hub, await chat.channel(self.hub, self.actor), self.chat, self.run_id, (0, 0))
 
     async def wait(self, request: Request) -> Run:
         async def hung_up() -> None:
             while (await request.receive())["type"] != "http.disconnect":
                 pass
+            patience.reschedule(0)
 
-        waiting = asyncio.create_task(chat.wait(self.hub, self.actor, self.chat.uuid, self.run_id))
-        leaving = asyncio.create_task(hung_up())
-        try:
-            await asyncio.wait([waiting, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if waiting.done():
-                return waiting.result()
-        finally:
-            await cancel([waiting, leaving])
+        with suppress(TimeoutError), (await chat.channel(self.hub, self.actor)).watch(self.chat.uuid) as watcher:
+            async with asyncio.timeout(None) as patience:
+                leaving = asyncio.create_task(hung_up())
+                try:
+                    return await chat_runs.wait(self.hub, watcher, self.chat, self.run_id)
+                finally:
+                    leaving.cancel()
         await self.leave()
         raise Problem(499, "The client went away.")
 
@@ -77,6 +78,7 @@ class Attended:
             self.hub.shop.background.spawn(self._tidy())
 
     async def _tidy(self) -> None:
+        await asyncio.sleep(TIDY_SECONDS)
         with suppress(Problem):  # someone has deleted the thread
             run = await (chat.stop if self.stops else chat.get_run)(self.hub, self.actor, self.chat.uuid, self.run_id)
             if self.discards and run.over:
@@ -107,7 +109,7 @@ async def in_throw_away(
         hub.toolset(Memory).never_read(db, made.thread_id)
         return made
 
-    here = await hub.db.write(create)
+    here = await hub.db.write_unsynced(create)  # its message's commit follows
     hub.shop.background.spawn(_sweep(hub))
     try:
         return await begin(here)
