@@ -27,7 +27,7 @@ def network(peer: str) -> Iterator[None]:
         cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
         raise RetryLater(f"cannot reach {peer}: {cause}") from None
     except aiohttp.WSServerHandshakeError as error:
-        why = (error.headers or {}).get("handshake-msg") or f"HTTP {error.status}"
+        why = (error.headers and error.headers.get("handshake-msg")) or f"HTTP {error.status}"
         raise RetryLater(f"{peer} refused the socket: {why}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise UnknownOutcome(f"no answer from {peer}: {type(error).__name__}") from None
@@ -57,9 +57,11 @@ async def fetch(http: aiohttp.ClientSession, peer: str, url: str | URL, **option
 async def open_socket(
     http: aiohttp.ClientSession, peer: str, url: str | URL, close_seconds: float = CLOSE_SECONDS, **options: Any
 ) -> aiohttp.ClientWebSocketResponse:
+    closing = aiohttp.ClientWSTimeout(ws_close=close_seconds)
     with network(peer):
         async with asyncio.timeout(HANDSHAKE_SECONDS):
-            return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=close_seconds), **options)
+            socket: aiohttp.ClientWebSocketResponse = await http.ws_connect(url, timeout=closing, **options)
+    return socket
 
 
 def why_lost(peer: str, socket: aiohttp.ClientWebSocketResponse) -> str:

@@ -15,7 +15,8 @@ _MARKUP = re.compile(
     | (?<![^~])~ | ~(?![^~]) | (?<=\])[(:] | <(?![\s=]|\d+\s) | &(?=\#?\w+;)""",
     re.VERBOSE,
 )
-_BARE_URL = re.compile(r"(https?://[\w./~%#?=&+-]*[\w/])", re.ASCII)
+_BRACKETED = r"\([\w.,%-]*\)"  # as in Wikipedia's addresses
+_BARE_URL = re.compile(rf"(https?://(?:[\w./~%#?=&+:@,!-]|{_BRACKETED})*(?:[\w/]|{_BRACKETED}))")
 _LINE_MARKUP = re.compile(r"^(\d{1,9}(?=[.)](?:\s|$))|(?=>|(?:#{1,6}|[+*-])(?:\s|$)|[-=|:][-=|: \t]*$))", re.MULTILINE)
 _ALIGNS = {"": "---", "left": ":--", "center": ":-:", "right": "--:"}
 

@@ -1,10 +1,11 @@
-"""markdown-it, adjusted so that it drops nothing and understands emphasis in Chinese and Japanese."""
+"""markdown-it, adjusted so that it drops nothing, leaves sums and names alone, and knows Chinese and Japanese."""
 
+import re
 from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt
 from markdown_it.parser_inline import ParserInline
-from markdown_it.rules_block import StateBlock, paragraph
+from markdown_it.rules_block import StateBlock, blockquote, paragraph
 from markdown_it.rules_block.table import escapedSplit, getLine, table
 from markdown_it.rules_inline.state_inline import Scanned, StateInline
 from markdown_it.token import Token
@@ -13,11 +14,22 @@ from markdown_it.utils import EnvType
 DEEPEST = 16  # a list takes two levels; at 20 markdown-it discards the rest of the text
 MAX_COLUMNS = 64  # short rows are filled with empty cells, so width multiplies the work
 
+# CommonMark would turn 2*3*4 into 234, x**2 + y**2 into x2 + y2, and take the underscores out of __init__ and /_a_/.
+_OPENS_NOTHING = re.compile(
+    r"(?<=[a-zA-Z\d])\*+[a-zA-Z\d(] | (?<=\))\*(?:[a-zA-Z\d(]|\*\d) | (?<=[/=.^])_ | __[a-z][a-z\d_]{0,40}__",
+    re.VERBOSE,
+)
+_CLOSES_NOTHING = re.compile(r"(?<=\d)\*+\d")
+_COMPARISON = re.compile(r">[=\d]")
+_LINE_BREAK = re.compile(r"<br ?/?>")
+
 
 class _WideState(StateInline):
     def scanDelims(self, start: int, canSplitWord: bool) -> Scanned:
         """CommonMark wants a space between punctuation and a word, which these scripts do not write."""
         scanned = super().scanDelims(start, canSplitWord)
+        if _OPENS_NOTHING.match(self.src, start):
+            return Scanned(False, scanned.can_close and not _CLOSES_NOTHING.match(self.src, start), scanned.length)
         before = self.src[start - 1] if start else " "
         after = self.src[end] if (end := start + scanned.length) < self.posMax else " "
         if canSplitWord and {east_asian_width(before), east_asian_width(after)} & {"W", "F"}:
@@ -40,6 +52,12 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return state.level >= DEEPEST and paragraph(state, start, end, silent)
 
 
+def _quotation(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Not ">= 3" or ">50%"."""
+    at = state.bMarks[start] + state.tShift[start]
+    return not _COMPARISON.match(state.src, at) and blockquote(state, start, end, silent)
+
+
 def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Cells beyond the header's width join the last column."""
     first = len(state.tokens)
@@ -49,6 +67,8 @@ def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     for token in state.tokens[first:]:
         if token.type == "inline":
             cells.append(token)
+            if "`" not in token.content:  # a cell has no other way to break a line
+                token.content = _LINE_BREAK.sub(" ", token.content)
         elif token.type == "tr_close" and (lines := cells[0].map):
             written = escapedSplit(getLine(state, lines[0]).strip().removeprefix("|"))
             if "".join(written[len(cells) :]).strip():
@@ -74,5 +94,6 @@ _tokenizer = _Tokenizer("commonmark", {"html": False})
 _tokenizer.inline = _WideInline()
 _tokenizer.enable("table").disable("reference")  # definitions stay readable as text
 _tokenizer.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
+_tokenizer.block.ruler.at("blockquote", _quotation, {"alt": ["paragraph", "reference", "blockquote", "list"]})
 _tokenizer.block.ruler.before("table", "too_deep", _too_deep)
 tokenize = _tokenizer.parse

@@ -104,8 +104,11 @@ class Post(Stamp):
         text, laid_out = self.text or "", "\n".join(filter(None, map(_block_text, self.blocks)))
         if self.bot_id and len(laid_out) > len(text):  # then `text` is only what a notification shows
             text = laid_out
-        cards = [line for card in self.attachments if not (card.shared or card.from_url) for line in card.lines]
-        return "\n".join(filter(None, [text, *cards]))
+        cards = [card for card in self.attachments if not (card.shared or card.from_url)]
+        if self.bot_id:
+            return "\n".join(filter(None, [text, *(line for card in cards for line in card.lines)]))
+        # Any other card on a person's post is an app's preview of a link, and not their words.
+        return "\n".join([text, *(_block_text(block) for card in cards for block in card.blocks if "rows" in block)])
 
     @property
     def mentioned(self) -> set[str]:

@@ -12,7 +12,7 @@ import aiohttp
 from pydantic import SecretStr
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Rate, Streaming
-from channels.errors import ChannelError, PreviewGone, RetryLater
+from channels.errors import ChannelError, PreviewGone, RetryLater, UnknownOutcome
 from channels.markdown import Document, to_markdown, to_text
 from channels.messages import Address, Attachment, Inbound, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
@@ -157,7 +157,11 @@ class WeCom(Channel[WeComSettings]):
     async def preview(self, to: Address, preview: Preview) -> str:
         if not (handle := preview.handle) or _is_old(handle):
             handle = f"{preview.key}-{time.time():.3f}"  # the stream's id, which tells its age
-        await self._update(to.route, handle, _markdown(preview.document), finish=False)
+        try:
+            await self._update(to.route, handle, _markdown(preview.document), finish=False)
+        except UnknownOutcome:
+            self._open_streams[handle] = to.route  # the hub never learns of it, so it would spin for ever
+            raise
         self._open_streams[handle] = to.route
         return handle
 

@@ -6,11 +6,11 @@ import aiohttp
 from pydantic import SecretStr
 
 from channels.contract import Capabilities, Channel, Identity, Inbox
-from channels.errors import BadCredentials, Rejected, RetryLater
+from channels.errors import BadCredentials
 from channels.markdown import Document, to_text
 from channels.messages import Address, Inbound, Part, Sender
 from channels.settings import ChannelSettings, Url
-from channels.transport import network
+from channels.transport import check, network
 
 
 class PollChatSettings(ChannelSettings):
@@ -50,10 +50,7 @@ class PollChat(Channel[PollChatSettings]):
             async with self.http.post(url, json=body, headers=headers, timeout=timeout) as response:
                 if response.status == 401:
                     raise BadCredentials("PollChat refuses bot_token")
-                if response.status == 429 or response.status >= 500:
-                    raise RetryLater(f"HTTP {response.status}", float(response.headers.get("Retry-After", 0)))
-                if not response.ok:
-                    raise Rejected(f"PollChat refused {method} with HTTP {response.status}")
+                check("PollChat", response)
                 return await response.json()
 
 

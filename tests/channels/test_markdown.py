@@ -73,6 +73,8 @@ def test_a_document_that_shows_nothing_is_false(text):
         ("|名前|n|\n|-|-:|\n|a|10|", "名前   n\n----  --\na     10"),
         ("```py title=a.py\nx\n```", "title=a.py\n\nx"),
         ("42.", "42."),
+        ("**A**pple, *2*3* _b_ __Big__ **x**(y) (**z**)**w**", "Apple, 2*3 b Big x(y) (z)w"),
+        ("|a|\n|-|\n|1<br>2|\n|`<br>`|", "a\n----\n1 2\n<br>"),
         ("~~~hello", "hello"),
         ("1. a\n1. b\n   - c\n9. d", "1. a\n2. b\n   • c\n9. d"),
         ("a\x00\x1b\ud800b", "a\ufffd\ufffd\ufffdb"),
@@ -81,6 +83,29 @@ def test_a_document_that_shows_nothing_is_false(text):
 def test_what_a_reader_sees(text, shown):
     document = parse(text)
     assert (to_text(document), document.source) == (shown, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2*3*4 = 24 and (a+b)*c*(d)",
+        "x**2 + y**2 <= 2**10",
+        "__init__ in pkg/__main__.py, or self._a_ ^_^ ^_^",
+        "https://e.com/_a_/b?c=__D__",
+        ">= 3 items\n>50% of them",
+    ],
+)
+def test_sums_names_and_addresses_are_not_markup(text):
+    assert to_text(parse(text)) == text
+    shown = MarkdownIt().parse(to_markdown(parse(text)))[1].children
+    assert "".join(token.content or "\n" * (token.type == "softbreak") for token in shown) == text
+
+
+@pytest.mark.parametrize(
+    "url", ["https://e.org/wiki/Python_(language)", "https://e.org/wiki/苹果_(公司)", "http://e.org:81/@a/b_/c"]
+)
+def test_a_bare_address_stays_one_link(url):
+    assert to_markdown(parse(f"(see {url}).")) == f"(see <{url}>)."
 
 
 @pytest.mark.parametrize("opener", ["> ", "- ", "1. ", "[", "![", "*", "**a "])

@@ -275,7 +275,7 @@ def cell(text):
     ("fields", "text"),
     [
         (
-            {"text": "", "attachments": [{"title": "Disk full", "fields": [{"title": "host", "value": "db1"}]}]},
+            {"bot_id": "B5", "attachments": [{"title": "Disk full", "fields": [{"title": "host", "value": "db1"}]}]},
             "Disk full\nhost: db1",
         ),
         (
@@ -293,6 +293,7 @@ def cell(text):
             {"text": "sum", "attachments": [{"blocks": [{"type": "table", "rows": [[cell("a"), cell("1")]] * 2}]}]},
             "sum\na | 1\na | 1",
         ),
+        ({"text": "hi", "attachments": [{"is_app_unfurl": True, "title": "another's words"}]}, "hi"),
         ({"text": "hi", "bot_profile": None, "files": None, "attachments": None, "blocks": None}, "hi"),
     ],
 )

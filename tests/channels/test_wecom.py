@@ -313,3 +313,13 @@ async def test_an_unreadable_quote_or_file_does_not_cost_the_message(serve, weco
     assert "could not be read" in model.calls[0].text("user")
     await wecom.say(CHAT, USER, "", msgtype="image", image={"url": wecom.url})
     await wecom.wait_for(CHAT, "cannot read that kind of message (image)")
+
+
+async def test_a_stream_whose_receipt_was_lost_is_finished_too(serve, wecom, model, monkeypatch):
+    monkeypatch.setattr(channel, "STREAM_SECONDS", 0.2)
+    monkeypatch.setattr(channel, "PING_SECONDS", 0.05)
+    model.play(Answer("half of it", hold=asyncio.Event()))
+    await serve(wecom)
+    wecom.unanswered.append("aibot_respond_msg")
+    await wecom.say(CHAT, USER, "write")
+    await until(lambda: [stream.finished for stream in wecom.streams.values()] == [True])
