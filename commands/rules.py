@@ -69,10 +69,14 @@ def rule_in_words(rule: Rule, voice: Voice) -> str:
         return voice.say("every {length}", length=length_in_words(rule.every, voice))
     if not rule.cron:
         return voice.say("once")
-    if usual := re.fullmatch(r"(\d+) ([\d,]+) (?:\* \* (\*|[\d,-]+)|(\d+) \* \*)", rule.cron):
+    if usual := re.fullmatch(r"(\d+) ([\d,]+) (?:\* \* (\*|[\d,-]+)|(\d+|L) \* \*)", rule.cron):
         minute, hours, weekdays, day = usual.groups()
         times = ", ".join(f"{int(hour):02}:{int(minute):02}" for hour in hours.split(","))
+        if day == "L":
+            return voice.say("on the last day of every month at {times}", times=times)
         if day:
+            if int(day) > 28:
+                return voice.say("on day {day} of every month that has one, at {times}", day=day, times=times)
             return voice.say("on day {day} of every month at {times}", day=day, times=times)
         if weekdays == "*":
             return voice.say("every day at {times}", times=times)

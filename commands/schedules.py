@@ -20,6 +20,7 @@ _SPELLINGS |= {"预览": "preview", "历史": "history", "删除": "delete", "�
 _ALIASES = {"feed": "feeds", "chat": "chats", "tool": "tools", "tz": "zone", "timezone": "zone", "lang": "language"}
 # Phones turn two hyphens into a dash. Anything that is not one of our names stays part of the text.
 _OPTION = re.compile(rf"(?<!\S)(?:--|—|–)({'|'.join([*OPTIONS, *_ALIASES])})(?:=|\s+|$)", re.IGNORECASE)
+_QUOTED = re.compile(r'^["“]([^"“”]*)["”]$')
 _USAGE = later(
     "Make a job with {p}remind in 10m stretch, or {p}schedule every weekday at 9am sum up the news. "
     "Options go last: `--to`, `--feeds`, `--chats`, `--zone`, `--language`, `--skip`, `--late`, `--thread same` "
@@ -57,7 +58,7 @@ def read_request(text: str, making: str) -> Request:
     options: dict[str, str] = {}
     for name, value in zip(rest[::2], rest[1::2], strict=True):
         name = _ALIASES.get(name.lower(), name.lower())
-        options[name] = ", ".join(filter(None, (options.get(name), value.strip().strip('"“”'))))
+        options[name] = ", ".join(filter(None, (options.get(name), _QUOTED.sub(r"\1", value.strip()))))
     verb, after = [*words.split(None, 1), "", ""][:2]
     verb = _SPELLINGS.get(verb.lower(), verb.lower())
     if verb in ("", "list", "all") and not options and after.strip().lower() in ("", "all"):

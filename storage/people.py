@@ -85,6 +85,11 @@ def everyone(db: Connection, workspace_id: int | None, *, only_paired: bool = Fa
     return [_known(row) for row in db.execute(query)]
 
 
+def admins(db: Connection, workspace_id: int) -> list[Person]:
+    query = select(*_COLUMNS).filter_by(workspace_id=workspace_id, role="admin").where(_PAIRED).order_by(people.c.id)
+    return [Person(*row) for row in db.execute(query)]
+
+
 def search(
     db: Connection, workspace_id: int | None, sought: str, most: int, *, only_paired: bool
 ) -> tuple[int, list[Known]]:

@@ -131,7 +131,11 @@ def people_named(db: Connection, workspace_id: int, name: str) -> list[int]:
     """Whom a job can be offered to under that name or user id."""
     named = or_(func.lower(people.c.name) == func.lower(name), identities.c.user_id == name)
     query = select(people.c.id).join(identities, identities.c.person_id == people.c.id).distinct()
-    return list(db.scalars(query.where(people.c.workspace_id == workspace_id, named).limit(2))) if name else []
+    return (
+        list(db.scalars(query.where(people.c.workspace_id == workspace_id, named).limit(2)))
+        if name.isprintable() and name
+        else []
+    )
 
 
 def conversations_in(db: Connection, account_id: int, chat: str) -> set[int]:

@@ -13,6 +13,7 @@ from storage.tables.teams import chat_lines, installations
 
 REPLIES, HISTORY = "replies", "history"  # a chat's choices: "always", and "on"
 _READS = "reads:"
+_STATES = ("waiting", "taken", "done", "stopped", "overheard", "ignored")
 _L = chat_lines.c
 _RULES = select(chosen.c.key).where(
     chosen.c.scope == bindparam("scope"), (chosen.c.key == REPLIES) | (chosen.c.key == HISTORY)
@@ -77,9 +78,17 @@ def conversation_in(db: Connection, account_id: int, chat: str) -> int | None:
     return found
 
 
+def chat_now(db: Connection, account_id: int, chat: str) -> str:
+    """Where that chat is now, as a Telegram group gets a new id when it becomes a supergroup."""
+    query = select(conversations.c.chat).join(inbox).where(inbox.c.account_id == account_id, inbox.c.chat == chat)
+    return db.scalar(query.limit(1)) or chat
+
+
 def has_written(db: Connection, person_id: int, account_id: int, chat: str) -> bool:
-    there = (inbox.c.account_id == account_id, inbox.c.chat == chat, inbox.c.person_id == person_id)
-    return bool(db.scalar(select(exists().where(*there))))
+    """By conversation, since the chat may have had another id then. The states let it use an index."""
+    there = select(conversations.c.id).filter_by(account_id=account_id, chat=chat)
+    theirs = (inbox.c.state.in_(_STATES), inbox.c.conversation_id.in_(there), inbox.c.person_id == person_id)
+    return bool(db.scalar(select(exists().where(*theirs))))
 
 
 def already_read(db: Connection, here: Conversation, message_ids: Collection[str]) -> set[str]:

@@ -1,11 +1,15 @@
-"""Reads a form as one of the API's types."""
+"""Reads a form as one of the API's types, and acts on it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
+from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
+from starlette.datastructures import FormData
 
 from hub.api.errors import invalid
+from hub.console.rendering import redirect
+from hub.services.core import Problem
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,3 +20,18 @@ def parsed(kind: type[M], typed: Mapping[str, Any]) -> M:
         return kind.model_validate({name: value for name, value in typed.items() if value != ""})
     except ValidationError as error:
         raise invalid(error.errors()) from None
+
+
+async def submit(
+    request: Request, act: Callable[[FormData], Awaitable[object]], show: Callable[..., Awaitable[Response]], then: str
+) -> Response:
+    """Act and go on to `then`, or `show` the form again with what was typed and why it was refused."""
+    typed = await request.form()
+    try:
+        await act(typed)
+    except Problem as problem:
+        if problem.status in (403, 404):
+            raise
+        problem.field = problem.field.partition(".")[0]  # a list is one field
+        return await show(status=problem.status, problem=problem, typed=typed)
+    return redirect(request, then)

@@ -33,8 +33,7 @@ class Setting(NamedTuple):
 def setting_of(db: Connection, job: Job) -> Setting:
     home, owner = conversations.get(db, job.conversation_id), people.get(db, schedules.owner_of(db, job))
     if job.shared and owner.role != "admin":  # the workspace's jobs outlast whoever looked after them
-        paired = people.everyone(db, job.workspace_id, only_paired=True)
-        owner = next((known.person for known in paired if known.person.role == "admin"), owner)
+        owner = next(iter(people.admins(db, job.workspace_id)), owner)
     destinations = [conversations.get(db, place.conversation_id) for place in job.task.to]
     return Setting(home, owner, destinations, _requester(db, job, home, owner, destinations))
 

@@ -68,6 +68,8 @@ def first_time(rule: Rule) -> float:
 
 
 def read_task(task: Task, text: str, options: Mapping[str, str]) -> Task:
+    if text and "text" in options:  # as in "lunch —text Bo first", where one of the two would be lost
+        raise Refusal(later("The text is given twice: after the time, and after `--text`. Keep one."))
     text = options.get("text", "").strip() or text or task.text
     if not 0 < len(text) <= MOST_CHARACTERS:
         message = later("After the time, say what to do, in up to {most} characters: {p}remind in 10m stretch")

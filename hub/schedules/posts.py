@@ -75,7 +75,15 @@ class Posts:
         def words(voice: Voice) -> str:
             return f"{voice.say('Job {number} did not run.', number=job.id)} {reason}"
 
-        return self.count_failure(db, job, words, for_good=for_good)
+        told = self.count_failure(db, job, words, for_good=for_good)
+        if (
+            for_good
+            and not any(each.group for each in told)
+            and any(each.group for each in setting_of(db, job).destinations)
+        ):
+            for admin in people.admins(db, job.workspace_id):  # its owner may be gone, and a group depends on it
+                told += [self._tell(db, chat, admin, words) for chat in private_chats(db, admin.id)[:1]]
+        return told
 
     def count_failure(
         self,
@@ -105,10 +113,13 @@ class Posts:
         places = [home.id] if not home.group else []
         places += private_chats(db, owner.id)
         where = next((each for each in places if each != avoiding), places[0] if places else home.id)
-        language = language_of(owner.language, owner.locale, self._config.settings.language)
+        return [self._tell(db, where, owner, words)]
+
+    def _tell(self, db: Connection, where: int, reader: people.Person, words: Callable[[Voice], str]) -> Conversation:
+        language = language_of(reader.language, reader.locale, self._config.settings.language)
         to = Recipient(conversations.get(db, where), language)
         to.queue(db, words(to.voice), "notice")
-        return [to.conversation]
+        return to.conversation
 
     async def follow(self) -> None:
         """Settle posts until none is on its way, and wait for more."""

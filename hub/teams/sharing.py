@@ -183,10 +183,11 @@ async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> So
     for link in links if name.isprintable() else ():
         if isinstance(link.channel, Directory) and (room := await link.channel.room(name)):
             return Source(link.account, room.chat, f"#{room.name}", public=room.public)
-        if seen := await shop.db.read(teams.conversation_in, link.account.id, name):
+        chat = await shop.db.read(teams.chat_now, link.account.id, name)
+        if seen := await shop.db.read(teams.conversation_in, link.account.id, chat):
             group = (await shop.db.read(conversations.get, seen)).group
             if not (group and isinstance(link.channel, Directory)):  # or the bot has left it
-                return Source(link.account, name, f"{link.name}:{name}", group)
+                return Source(link.account, chat, f"{link.name}:{chat}", group)
     raise Refusal(_UNKNOWN, name=name_or_id[:80])
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from commands import dispatch  # noqa: F401 - declares the commands
 from commands.registry import COMMANDS, recognise
-from tests.harness import reply, until
+from tests.harness import reply, texts, until
 
 
 @pytest.mark.parametrize("text", ["/model big", "!model big", "／model　big", "！ＭＯＤＥＬ big", "  /Model \n big "])
@@ -78,3 +78,26 @@ async def test_a_word_about_the_goal_never_becomes_the_goal(serve, telegram, mod
     for word in ("Pause.", "暂停", "clear!", "done", "取消"):
         await reply(telegram, "1", f"/goal {word}")
     assert (hub.rows("SELECT * FROM goals"), model.calls) == ([], [])
+
+
+ODD = ["a\0b", "²", "9" * 30, "%_\\", "stop ٣", "<#a|" * 20_000]
+ODD_JOBS = [
+    "hand 1 a\0b",
+    "hand 1 " + "%" * 40_000,
+    "edit 1 --to a\0:b",
+    "edit 1 --chats " + " " * 40_000 + "x",
+    "edit 1 --feeds [",
+]
+
+
+async def test_no_command_breaks_on_odd_arguments(serve, telegram):
+    hub = await serve(telegram, models=[])
+    await reply(telegram, "1", hub.service.admin_code)
+    await reply(telegram, "1", "/schedule in 1h work")
+    lines = [f"/{name} {odd}" for name, each in COMMANDS.items() if each.arguments for odd in ODD]
+    for line in (*lines, *(f"/schedule {odd}" for odd in ODD_JOBS)):
+        await telegram.say("1", "1", line)
+    await telegram.say("1", "1", "/language en")
+    await telegram.wait_for("1", "write to you in English")
+    await hub.idle()
+    assert [text for text in texts(telegram, "1") if "Something went wrong" in text] == []

@@ -370,3 +370,28 @@ async def test_a_job_that_presents_a_file_and_has_nothing_to_add_posts_the_file(
 )
 def test_s5_no_news_of_one_thing_does_not_hide_the_news_of_another(written, posted):
     assert without_marker(written) == posted
+
+
+async def test_admins_hear_when_the_job_of_someone_who_has_left_stops_posting_to_a_group(hub, telegram, clock):
+    await reply(telegram, "2", hub.service.admin_code)
+    await reply(telegram, "9", "/status", "1", group=True)
+    await reply(telegram, "1", "/remind every day at 9 stand-up --to telegram:-9")
+    await reply(telegram, "1", "/remind every day at 9 pills")
+    hub.config["channels"]["telegram"]["allowed_users"] = []
+    hub.save()
+    await clock.reach(hub, "2027-03-01 09:00")
+    [told] = texts(telegram, "2")[1:]
+    assert told.endswith("An admin can send /schedule take 1.")
+
+
+async def test_a_digest_follows_a_group_that_becomes_a_supergroup(serve, telegram, model):
+    hub = await serve(telegram)
+    await reply(telegram, "1", hub.service.admin_code)
+    await reply(telegram, "5", "/history on", "1", group=True)
+    await reply(telegram, "1", "/schedule every day at 9 sum it up --chats telegram:-5")
+    await telegram.say("5", "1", "", group=True, mention=False, migrate_to_chat_id=-6)
+    await telegram.say("6", "2", "The office moves in May", group=True, mention=False)
+    await until(lambda: hub.rows("SELECT 1 FROM chat_lines"))
+    await reply(telegram, "1", "/schedule run 1")
+    await hub.idle()
+    assert "The office moves in May" in model.calls[0].text()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from commands.schedules import read_request
 from storage import people
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
@@ -39,6 +40,7 @@ async def test_s1_the_confirmation_has_the_rule_the_zone_and_three_times(hub, te
         ("/schedule in 1m x --late soon", "length of time"),
         ("/remind in 1m x --feeds FEEDS/news", "only posts its text"),
         ("/schedule in 1m x" + " --to me" * 7000, "at most 50000"),
+        ("/remind in 1h lunch —text Bo first", "given twice"),
         ("/schedule pause", "Add its number"),
         ("/schedule delete 1 2", "Nothing was done"),
         ("/schedule delete 1", "no job 1"),
@@ -223,3 +225,10 @@ async def test_a_job_made_in_a_group_for_its_owner_alone_can_be_taken(hub, teleg
     assert "Posts to: here" in await reply(telegram, "2", "/schedule take 1")
     await clock.reach(hub, "2027-03-01 09:00")
     assert [telegram.transcript(chat).count("⏰") for chat in "192"] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [('"say hi"', "say hi"), ('say "hi"', 'say "hi"'), ("“a” or “b”", "“a” or “b”")]
+)
+def test_only_quotes_around_a_whole_option_are_dropped(given, kept):
+    assert read_request(f"in 1h --text {given}", "remind").options == {"text": kept}

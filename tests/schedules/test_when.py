@@ -81,6 +81,8 @@ def test_ordinary_spellings_of_one_time(spellings, local):
         ("every Mon, Wed and Fri 18:30|每周一三五晚上六点半|每周一、周三、周五18:30", "every Mon, Wed, Fri at 18:30"),
         ("every Monday 9am|Mondays at 9|每周一九点|every week on Monday at 9", "every Mon at 09:00"),
         ("every month on the 1st at 9am|每月1号九点", "on day 1 of every month at 09:00"),
+        ("every month on the 31st at 9am", "on day 31 of every month that has one, at 09:00"),
+        ("every month on the last day at 9am|每月最后一天九点", "on the last day of every month at 09:00"),
         ("every hour|hourly|every 60m|每小时|每隔一个小时", "every 1 h"),
         ("every 2 weeks on Friday at 9am|every other week|每两周", "every 14 d"),
         (

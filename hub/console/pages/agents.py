@@ -8,9 +8,8 @@ from starlette.datastructures import FormData
 
 from hub.api.auth import Me, TheHub
 from hub.api.types.agents import AgentName, Soul
-from hub.console.forms import parsed
+from hub.console.forms import parsed, submit
 from hub.console.rendering import page
-from hub.console.submitting import submit
 from hub.services import agents
 
 router = APIRouter(prefix="/agents")

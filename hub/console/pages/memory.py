@@ -11,9 +11,8 @@ from hub.api.rest.memory import TheShelf
 from hub.api.types.managing import Line, Switch
 from hub.api.types.memory import NewFact, Shelf
 from hub.api.types.paging import Id
-from hub.console.forms import parsed
+from hub.console.forms import parsed, submit
 from hub.console.rendering import page, redirect
-from hub.console.submitting import submit
 from hub.services import memory
 
 router = APIRouter(prefix="/memory")

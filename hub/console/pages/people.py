@@ -9,9 +9,8 @@ from hub.api.auth import Me, TheHub
 from hub.api.types.managing import Line
 from hub.api.types.paging import Id
 from hub.api.types.people import Budget, NewRole
-from hub.console.forms import parsed
+from hub.console.forms import parsed, submit
 from hub.console.rendering import page, redirect
-from hub.console.submitting import submit
 from hub.services import people
 
 router = APIRouter(prefix="/people")

@@ -9,9 +9,8 @@ from starlette.datastructures import FormData
 from hub.api.auth import Me, TheHub
 from hub.api.types.paging import Id
 from hub.api.types.schedules import Action, NewSchedule
-from hub.console.forms import parsed
+from hub.console.forms import parsed, submit
 from hub.console.rendering import language, page, redirect
-from hub.console.submitting import submit
 from hub.services import schedules
 from hub.services.core import Actor
 
