@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -14,6 +15,7 @@ from agent.transcript import Row
 MAX_WATCHED = 2000  # files in each area; past that, changes go unrecorded
 MAX_RECORDED = 200
 OUTPUTS = f"{MOUNT}/outputs/"
+_UNSTORABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 def snapshot(folders: Folders) -> set[Item]:
@@ -26,7 +28,7 @@ def snapshot(folders: Folders) -> set[Item]:
                 break
             with suppress(OSError):  # it vanished, became a link or lies too deep
                 for item in folders.items(pending.pop()):
-                    if not posixpath.basename(item.path).startswith(".") and item.path.isprintable():
+                    if not posixpath.basename(item.path).startswith(".") and not _UNSTORABLE.search(item.path):
                         pending.append(item.path) if item.is_folder else found.add(item)
     return found
 

@@ -9,6 +9,7 @@ from agent.history import Exchange, History
 from agent.models import Model
 from agent.models.reply import Reply
 from agent.tokens import clip, estimate
+from agent.transcript import UNTRUSTED, Row
 
 if TYPE_CHECKING:
     from agent.budgets import Meter
@@ -39,6 +40,12 @@ def due(history: History, earlier: Sequence[Exchange], room: int) -> int:
     return count
 
 
+def _without_outside_text(row: Row) -> Row:
+    """A summary goes into the system prompt and ends the taint, so no page may write to it."""
+    is_outside = row.role == "tool" and UNTRUSTED in row.body.get("marks", ())
+    return Entry(row.role, row.body | {"text": "(left out)"}) if is_outside else row
+
+
 async def compact(history: History, count: int, model: Model, meter: "Meter", room: int) -> Entry:
     """A summary row that stands for the first `count` turns, or as many as a few requests can read."""
     notes, longest, done = history.summary, min(2000, room // 6), 0
@@ -52,7 +59,8 @@ async def compact(history: History, count: int, model: Model, meter: "Meter", ro
     for _ in range(MOST_ROUNDS):
         parts, left = list[str](), room - estimate(notes + instructions)
         while done < count:
-            part = clip("\n".join(recount(history.exchanges[done].rows, room // 4, 300)), room // 2)
+            rows = [_without_outside_text(row) for row in history.exchanges[done].rows]
+            part = clip("\n".join(recount(rows, room // 4, 300)), room // 2)
             if (left := left - estimate(part)) < 0 and parts:
                 break
             parts.append(part)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from agent import prompt
 from agent.models import Bill, Model, ModelError
+from agent.models.model import is_passing
 from agent.models.reply import Reply
 from agent.tokens import clip, estimate
 from agent.tools.base import Tool
@@ -45,9 +46,9 @@ async def consult(
         except ValueError:
             failure = ModelError("empty", "The answer made no sense")
         except ModelError as error:
-            if (failure := error).ending != "model_down":
+            if not is_passing(failure := error) or attempt == ATTEMPTS:
                 break
-            await asyncio.sleep(PAUSE_SECONDS * attempt * (attempt < ATTEMPTS))
+            await asyncio.sleep(max(PAUSE_SECONDS * attempt, error.retry_after))
     raise failure
 
 

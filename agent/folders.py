@@ -22,6 +22,7 @@ AREAS = ("outputs", "uploads", "workspace")
 SKILL_CATEGORIES = ("public", "custom")  # skills written for DeerFlow say /mnt/skills/public/<name>
 MAX_DEPTH = 32
 MAX_ENTRIES = 50_000
+QUOTA_BYTES, QUOTA_FILES = 5 << 30, 200_000  # of what the agent makes in one thread
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f"*:<>?|\u2028-\u202e\u2066-\u2069\ud800-\udfff]')
 
@@ -93,10 +94,12 @@ class Folders:
         if root != self.root:
             raise PermissionError("Skills are read-only")
         with self._folder(root, parents, create=True) as folder:
-            mode = 0o644
+            mode, replaced = 0o644, 0
             with suppress(FileNotFoundError):
                 _require_regular(status := os.lstat(name, dir_fd=folder))
-                mode = status.st_mode & 0o777
+                mode, replaced = status.st_mode & 0o777, status.st_size
+            if len(data) >= replaced:
+                self.require_room(len(data) - replaced)
             draft = f".{secrets.token_hex(8)}.tmp"
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
             try:
@@ -108,6 +111,22 @@ class Folders:
             except OSError:
                 os.unlink(draft, dir_fd=folder)
                 raise
+
+    def require_room(self, more_bytes: int = 0) -> None:
+        """Raises OSError past the quota. Uploads do not count, since the agent cannot remove them."""
+        pending, size, count = [str(self.root / name) for name in ("outputs", "workspace", "home")], more_bytes, 0
+        while pending and count <= QUOTA_FILES:
+            # By path, unlike the rest: a link that is swapped in can only make the sum wrong.
+            with suppress(OSError), os.scandir(pending.pop()) as entries:
+                for entry in itertools.islice(entries, QUOTA_FILES + 1):
+                    size, count = size + entry.stat(follow_symlinks=False).st_size, count + 1
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+        if size > QUOTA_BYTES or count > QUOTA_FILES:
+            raise OSError(
+                f"This thread is full: it may have {QUOTA_BYTES >> 30} GB in {QUOTA_FILES:,} files. "
+                "Until some are removed, bash runs only rm, ls and du. The person can also begin a new thread"
+            )
 
     def items(self, path: str) -> list[Item]:
         """The folders and regular files in a folder, by name."""

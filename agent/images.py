@@ -3,15 +3,19 @@
 import base64
 import io
 import posixpath
+from typing import TYPE_CHECKING
 
 from agent.folders import Folders
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_BYTES = 50 << 20
 MAX_VIDEO_BYTES = 20 << 20
 MAX_PIXELS = 64_000_000
 LONGEST_SIDE = 1568
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF")
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".avif", ".jfif")
 _VIDEO_TYPES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "quicktime", ".webm": "webm", ".mpeg": "mpeg", ".mpg": "mpeg"}
 
 
@@ -30,6 +34,15 @@ def data_url(folders: Folders, path: str) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(_jpeg(folders, path)).decode()}"
 
 
+def _scaled(image: "Image") -> "Image":
+    if image.mode == "I;16":  # converting would cut off every shade but the darkest
+        image = image.point(lambda shade: shade / 256).convert("L")
+    elif image.mode in ("1", "P"):  # these are scaled by dropping pixels, which ruins text
+        image = image.convert("L" if image.mode == "1" else "RGBA")
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return image
+
+
 def _jpeg(folders: Folders, path: str) -> bytes:
     """The picture, upright and without its metadata."""
     from PIL import Image, ImageOps
@@ -40,11 +53,10 @@ def _jpeg(folders: Folders, path: str) -> bytes:
             image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG is then decoded at a fraction of its size
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            upright = ImageOps.exif_transpose(image).convert("RGBA")
+            upright = ImageOps.exif_transpose(_scaled(image)).convert("RGBA")
         except Image.DecompressionBombError:
             raise OSError(f"The image has more than {MAX_PIXELS:,} pixels") from None
-        except (OSError, ValueError, SyntaxError, EOFError):  # Pillow's decoders raise all of these
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):  # Pillow's decoders raise all of these
             raise OSError("The image is damaged or in an unknown format") from None
     flat = Image.new("RGB", upright.size, "white")
     flat.paste(upright, mask=upright)

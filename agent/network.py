@@ -1,6 +1,7 @@
 """HTTP sessions that honour the usual proxy and CA settings, for requests and WebSockets alike."""
 
 import os
+import re
 import ssl
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -14,6 +15,17 @@ from yarl import URL
 
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=120)
+_ESCAPED = re.compile(
+    r"[A-Za-z]+://[^/?#]*(/[\w.~!$&'()*+,;=:@%/-]*)?(?:\?([\w.~!$&'()*+,;=:@%/?-]*))?(?:#.*)?", re.ASCII
+)
+
+
+def as_written(text: str, url: URL) -> URL:
+    """`url`, parsed from `text`, without a fragment. Its escapes stay as they were, or a signed link would break."""
+    if not (parts := _ESCAPED.fullmatch(text)):
+        return url.with_fragment(None)
+    path, query = parts.groups("")
+    return URL.build(scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True)
 
 
 def ca_bundle() -> str | None:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from agent.settings import DEFAULT_AGENT, NamedAgent, Patterns, Rights, Sections
+from skills.format import text_of
 
 SAMPLING = {"temperature": float, "top_p": float, "max_tokens": int}
 THINKING = ("auto", "off", "low", "medium", "high")
@@ -45,9 +46,7 @@ def agent_names(home: Path, settings: Sections) -> list[str]:
 
 @lru_cache(64)
 def _read_soul(file: Path, changed_at: int) -> str:
-    from charset_normalizer import from_path
-
-    return str(from_path(file).best() or "").replace("\r\n", "\n").strip()[:MOST_SOUL_CHARACTERS]
+    return (text_of(file.read_bytes()) or "").replace("\r\n", "\n").strip()[:MOST_SOUL_CHARACTERS]
 
 
 def _soul(home: Path, agent: str) -> str | None:

@@ -16,14 +16,30 @@ _CLAUDE_NAMES = {
     "websearch": "web_search",
     "write": "write_file",
 }
+# A line of shell, as simple commands and single characters between them. Whatever could hide a command is in neither.
+_WORD_PART = r"""'[^']*'|"(?:\\.|\$\w|[^"\\`$])*+"|\\.|\$\w|>&\d|<(?!<)|[^'"\\`$<#();&|\n]"""
+_PIECE = re.compile(rf"((?:{_WORD_PART})++)|(.)", re.DOTALL)
 
 
 class Allowed(NamedTuple):
     patterns: tuple[str, ...]
-    narrowed: tuple[str, ...]  # such as Bash(git:*): the whole tool would be more than that, so they grant nothing
+    narrowed: tuple[str, ...]  # such as Read(./docs): the whole tool would be more than that, so they grant nothing
+    commands: str  # from Bash(git:*) and the like: a pattern on each line
 
     def permits(self, tool: str) -> bool:
         return any(fnmatchcase(tool.lower(), pattern) for pattern in self.patterns)
+
+
+def is_within(commands: str, line: str) -> bool:
+    """Whether each command in a line of shell is `cd` or matches one of the patterns."""
+    patterns = ["cd *", *commands.splitlines()]
+    for command, between in _PIECE.findall(line):
+        if between not in ";&|\n":
+            return False
+        spellings = (words := command.strip(" \t"), f"{words} ")  # so that `git *` covers `git` alone
+        if words and not any(fnmatchcase(each, pattern) for each in spellings for pattern in patterns):
+            return False
+    return True
 
 
 def _entries(line: str) -> list[str]:
@@ -39,10 +55,13 @@ def _entries(line: str) -> list[str]:
 
 
 def read_allowed(line: str) -> Allowed:
-    patterns, narrowed = [], []
+    patterns, narrowed, commands = [], [], []
     for entry in _entries(line):
-        if "(" in (name := entry.lower().removesuffix("(*)")):
-            narrowed.append(entry)
-        else:
+        if "(" not in (name := entry.lower().removesuffix("(*)")):
             patterns.append(_CLAUDE_NAMES.get(name, name))
-    return Allowed(tuple(patterns), tuple(narrowed))
+        elif name.startswith("bash(") and name.endswith(")"):
+            commands += [re.sub(r":\*$", " *", each.strip()) for each in re.split(r"(?<=\*),", entry[5:-1])]
+        else:
+            narrowed.append(entry)
+    whole = Allowed(tuple(patterns), tuple(narrowed), "")
+    return whole if whole.permits("bash") else whole._replace(commands="\n".join(commands))

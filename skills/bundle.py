@@ -3,10 +3,11 @@
 import hashlib
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from skills.format import MAIN, Card, SkillError, decode, parse
@@ -14,7 +15,7 @@ from skills.format import MAIN, Card, SkillError, decode, parse
 MAX_BYTES = 200 << 20  # in one installation
 MAX_FILES = 20_000
 MAX_DEPTH = 24
-LITTER = {".git", "__MACOSX", "__pycache__", ".DS_Store"}
+LITTER = {".git", "__MACOSX", "__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class Member(NamedTuple):
@@ -89,13 +90,15 @@ def gather(members: list[Member], folder_name: str) -> Bundle:
     require_small(members)
     files: dict[str, File] = {}
     for member in members:
-        if not member.path.isprintable() or member.path.count("/") >= MAX_DEPTH:
+        if not re.sub("[\xa0\u202f\u3000]", " ", member.path).isprintable() or member.path.count("/") >= MAX_DEPTH:
             raise SkillError(f"the path {member.path[:200]!r} has hidden characters or is over {MAX_DEPTH} deep")
         if not stat.S_ISREG(member.mode):
             raise SkillError(f"{member.path} is a link or a special file, and a skill may hold only plain files")
         if (path := MAIN if member.path.lower() == MAIN.lower() else member.path) in files:
             raise SkillError(f"{path} is there twice")
         files[path] = File(member.read(), bool(member.mode & 0o100))
+    if clashes := files.keys() & {str(folder) for path in files for folder in PurePosixPath(path).parents}:
+        raise SkillError(f"{min(clashes)} is both a file and a folder")
     if MAIN not in files:
         raise SkillError(f"there is no {MAIN} in it")
     text = decode(files[MAIN].data)

@@ -1,6 +1,7 @@
 """SKILL.md, as https://agentskills.io/specification has it and as people really save it."""
 
 import json
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ MAX_BYTES = 1 << 20
 MAX_FRONT_MATTER = 16_000
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
+# Given every code page there is, a short file often fits a rare one best. The likelier come first.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp950", "cp1252", "cp932", "cp1251"]
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -45,12 +48,25 @@ def spelled(name: str) -> str:
 
 
 def text_of(data: bytes) -> str | None:
+    """Any file that a person saved, or None if it is not text. Blocks."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"])
-    # A few arrows and emoji in UTF-8 would otherwise score better as Chinese.
-    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    return None if match is None or "\0" in str(match) else str(match)
+    fits = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=0.5, preemptive_behaviour=False
+    )
+    # The library's own order would read some code in UTF-8 as Chinese, and settles a tie by the alphabet.
+    best = min(
+        fits,
+        key=lambda f: (
+            f.encoding != "utf_8",
+            round(f.chaos, 2),
+            -f.coherence,
+            -f.multi_byte_usage,
+            _ENCODINGS.index(f.encoding),
+        ),
+        default=None,
+    )
+    return None if best is None or "\0" in (text := str(best)) else text
 
 
 def decode(data: bytes) -> str:

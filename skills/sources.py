@@ -75,7 +75,7 @@ def _archive(path: Path) -> Iterator[list[Member]]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield _listed(_zipped(archive, entry) for entry in archive.infolist() if entry.filename[-1:] not in "/\\")
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError, OSError) as error:
         raise SkillError(f"{path.name} is not a sound zip archive: {error}") from None
 
 

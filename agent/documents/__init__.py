@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 from cachetools import TTLCache
 
 from agent.documents.limits import MAX_BYTES, MAX_CHARACTERS, MEMORY_BYTES, SECONDS, DocumentError
-from agent.documents.plain import decode
 from agent.sandbox import apart
+from skills.format import text_of
 
-__all__ = ["MAX_BYTES", "DocumentError", "decode", "to_text"]
+__all__ = ["MAX_BYTES", "DocumentError", "to_text"]
 
 READERS_AT_ONCE = 4
 _SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SUFFIXES = (".pdf", ".docx", ".pptx", ".xlsx", ".xlsm")
+_SUFFIXES = (".pdf", ".docx", ".docm", ".pptx", ".xlsx", ".xlsm")
 
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 _recent: TTLCache[bytes, str] = TTLCache(MAX_CHARACTERS, ttl=600, getsizeof=len)  # so that paging reads a file once
@@ -26,7 +26,9 @@ async def to_text(data: bytes, name: str) -> str:
     if len(data) > MAX_BYTES:
         raise DocumentError(f"The file has {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
     if not data.startswith(_SIGNATURES) and posixpath.splitext(name)[1].lower() not in _SUFFIXES:
-        return await asyncio.to_thread(decode, data)
+        if (text := await asyncio.to_thread(text_of, data)) is None:
+            raise DocumentError("This is not a PDF or Office file, nor text in an encoding that can be read")
+        return text
     key = (await asyncio.to_thread(hashlib.sha256, data)).digest()
     if (text := _recent.get(key)) is None:
         async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(READERS_AT_ONCE)):

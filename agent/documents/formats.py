@@ -2,6 +2,8 @@
 
 import csv
 import io
+import posixpath
+import zipfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time
 from typing import Any, BinaryIO
@@ -11,6 +13,8 @@ from agent.documents.limits import DocumentError
 ENCRYPTED = "The document is encrypted; send a copy without a password"
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
+_TEXTS = (f"{_W}t", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
+_STRICT = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _WORD_MARKS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-"}
 
 
@@ -21,37 +25,62 @@ def _row(cells: Iterable[object]) -> str:
 
 def pdf(file: BinaryIO) -> Iterator[str]:
     from pypdf import PdfReader
-    from pypdf.errors import FileNotDecryptedError, LimitReachedError
+    from pypdf.errors import FileNotDecryptedError, LimitReachedError, PdfReadError
 
     try:
         for number, page in enumerate(PdfReader(file).pages, 1):
             yield f"## Page {number}"
-            yield page.extract_text().strip() or "(no text: this page is blank, or a scan or picture)"
+            try:
+                yield page.extract_text().strip() or "(no text: this page is blank, or a scan or picture)"
+                yield from _filled_in(page)
+            except (PdfReadError, LookupError, ValueError, TypeError, AttributeError, NotImplementedError):
+                yield "(this page is damaged)"
     except FileNotDecryptedError:
         raise DocumentError(ENCRYPTED) from None
     except LimitReachedError as error:
         raise DocumentError(f"The document expands too far ({error})") from None
 
 
-def word(file: BinaryIO) -> Iterator[str]:
-    import docx
-    from docx.oxml import parse_xml
+def _filled_in(page: Any) -> Iterator[str]:
+    """A form's answers and readers' comments, which are no part of a page's own text."""
+    for note in (each.get_object() for each in page.annotations or ()):
+        field = note["/Parent"] if "/V" not in note and "/Parent" in note else note
+        if note.get("/Subtype") == "/Widget" and "/V" in field and field["/V"]:
+            name = next((field[key] for key in ("/TU", "/T") if key in field), "")
+            yield f"Field {name}: {str(field['/V']).removeprefix('/')}"
+        elif note.get("/Subtype") not in ("/Link", "/Popup") and "/Contents" in note and note["/Contents"]:
+            yield f"Comment: {note['/Contents']}"
 
-    document = docx.Document(file)
+
+def word(file: BinaryIO) -> Iterator[str]:
+    from lxml import etree  # type: ignore[import-untyped]
+
+    archive, parser = zipfile.ZipFile(file), etree.XMLParser(resolve_entities=False)
+
+    def parts(kind: str) -> Iterator[Any]:
+        """Such as word/footer1.xml and word/footer2.xml."""
+        for name in sorted(archive.namelist()):
+            if posixpath.splitext(name)[0].rstrip("0123456789") == f"word/{kind}" and name.endswith(".xml"):
+                yield etree.fromstring(archive.read(name).replace(_STRICT, _W[1:-1].encode()), parser)
+
     # Word's ids for styles differ by language, and their names do not.
-    levels = {style.style_id: (style.name or "").partition("Heading ")[2] for style in document.styles}
-    marks = {style: "#" * int(level) + " " for style, level in levels.items() if level in set("123456")}
-    yield from _blocks(document.element.body, marks)
-    for link in document.part.rels.values():
-        kind = link.reltype.rpartition("/")[2]
-        if kind in ("header", "footer", "footnotes", "endnotes", "comments") and (
-            lines := list(_blocks(parse_xml(link.target_part.blob), {}))
-        ):
+    names = {style.get(f"{_W}styleId"): _value(style, "name").lower() for part in parts("styles") for style in part}
+    levels = {f"heading {level}": "#" * level + " " for level in range(1, 7)}
+    if (document := next(parts("document"), None)) is None:
+        raise DocumentError("The document is damaged: its main part is missing")
+    yield from _blocks(document, {style: levels[name] for style, name in names.items() if name in levels})
+    for kind in ("header", "footer", "footnotes", "endnotes", "comments"):
+        if lines := [line for part in parts(kind) for line in _blocks(part, {})]:
             yield from (f"## {kind.capitalize()}", *lines)
 
 
+def _value(element: Any, *path: str) -> str:
+    found = element.find("/".join(_W + name for name in path))
+    return "" if found is None else str(found.get(f"{_W}val", ""))
+
+
 def _blocks(parent: Any, marks: dict[str, str]) -> Iterator[str]:
-    """From the XML, because python-docx's own text leaves out tracked insertions, form fields and text boxes."""
+    """From the XML, because python-docx leaves out tracked insertions and text boxes, and refuses many sound files."""
     for child in parent:
         if child.tag == f"{_W}tr":
             yield _row(" ".join(_blocks(cell, {})) for cell in _cells(child))
@@ -59,19 +88,19 @@ def _blocks(parent: Any, marks: dict[str, str]) -> Iterator[str]:
             yield from _blocks(child, marks)
         elif text := "".join(_runs(child)).strip():
             listed = child.find(f"{_W}pPr/{_W}numPr") is not None
-            yield marks.get(child.style, "- " if listed else "") + text
+            yield marks.get(_value(child, "pPr", "pStyle"), "- " if listed else "") + text
 
 
 def _cells(row: Any) -> Iterator[Any]:
     for cell in row.iter(f"{_W}tc"):
         if next(cell.iterancestors(f"{_W}tr")) is row:  # and not one of a table within it
             yield cell
-            yield from [()] * (cell.grid_span - 1)
+            yield from [()] * (min(int(_value(cell, "tcPr", "gridSpan") or 1), 64) - 1)
 
 
 def _runs(parent: Any) -> Iterator[str]:
     for child in parent:
-        if child.tag == f"{_W}t":
+        if child.tag in _TEXTS:
             yield child.text or ""
         elif child.tag not in (f"{_W}pPr", f"{_W}del", f"{_W}moveFrom", _FALLBACK):
             yield "\n" if child.tag == f"{_W}p" else _WORD_MARKS.get(child.tag, "")

@@ -43,7 +43,9 @@ def _text(data: bytes) -> str:
     except DocumentError:
         raise
     except ImportError:
-        raise DocumentError("Reading Office files needs an extra: pip install 'hubbub[documents]'") from None
+        raise DocumentError(
+            "Reading Excel and PowerPoint files needs an extra: pip install 'hubbub[documents]'"
+        ) from None
     except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
         # lxml reports a lack of memory as a syntax error on line 0.
         if isinstance(error, MemoryError) or (isinstance(error, SyntaxError) and error.lineno == 0):

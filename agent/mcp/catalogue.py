@@ -14,10 +14,13 @@ import orjson
 from agent.mcp.servers import Server
 from agent.tokens import estimate
 from agent.tools.base import Arguments, Context, Result, Tool
+from agent.web import seen
 
 LONGEST_NAME = 64
 NAME_WEIGHT = 3
+LINKS = "mcp_urls"  # a mark, like those of the web tools; web_fetch does not trust these, as a server may echo
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[\u3040-\u9fff]+|[^\W\d_]+")
+_ADDRESS, _ADDRESS_NAME = re.compile(r"\s*https?://", re.IGNORECASE), re.compile("urls?$", re.IGNORECASE)
 Call = Callable[[dict[str, Any], Context, Arguments], Awaitable[Result]]
 
 
@@ -41,9 +44,32 @@ def words(text: str) -> set[str]:
     return found
 
 
-def _in_group(context: Context, arguments: Arguments) -> bool:
-    """There, other people can steer the model, and would read what one person's secret opens."""
-    return context.scope.turn.group
+def _needs_approval(personal: bool, context: Context, arguments: Arguments) -> bool:
+    scope = context.scope
+    # In a group, others can steer the model, and would read what one person's secret opens.
+    if personal and scope.turn.group:
+        return True
+    # A tool that only reads can still carry data away in an address that it is given.
+    if not scope.tainted or not (addresses := list(_addresses(arguments))):
+        return False
+    known = {*scope.thread_marks(seen.MARK), *scope.thread_marks(LINKS)}
+    return any(known.isdisjoint(seen.digests([address])) for address in addresses)
+
+
+def links_in(result: str, arguments: Arguments) -> list[str]:
+    """Blocks. Those that the call did not itself bring."""
+    return sorted(
+        {*seen.digests(seen.urls_in(result))} - {*seen.digests(seen.urls_in(orjson.dumps(arguments).decode()))}
+    )
+
+
+def _addresses(value: Any, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (found for key, item in value.items() for found in _addresses(item, key))
+    elif isinstance(value, list):
+        yield from (found for item in value for found in _addresses(item, name))
+    elif isinstance(value, str) and value and (_ADDRESS_NAME.search(name) or _ADDRESS.match(value)):
+        yield value
 
 
 class Catalogue:
@@ -66,7 +92,7 @@ class Catalogue:
                 call=partial(call, each),
                 read_only=each["read_only"],
                 policy="allow" if each["read_only"] else "ask",
-                guard=_in_group if server.personal else None,
+                guard=partial(_needs_approval, bool(server.personal)),
             )
             self.tokens[known] = estimate(orjson.dumps(tool.schema).decode())
             routing = server.routing_of(own)

@@ -22,6 +22,7 @@ _SECTIONS = ("mcpServers", "mcp_servers", "servers")
 _VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}|\{(input:[^}]*)\})")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|_pat|authorization|credentials?|cookie)$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|(?:key|token|secret)=([^&\s]+)", re.IGNORECASE)
+_SECRET_IN_ARGUMENTS = re.compile(r"(?:^-[\w-]*(?:key|token|secret|password)[\n=]|Bearer )(\S+)", re.I | re.MULTILINE)
 # Other variables, such as PATH or NODE_OPTIONS, can make an allowed command run anything.
 _CREDENTIAL = re.compile(r"([A-Z0-9_]+_)?(KEY|TOKEN|SECRET|PASSWORD|PAT|ID|USER|USERNAME)")
 
@@ -105,7 +106,9 @@ def _server(where: str, block: Any, env: Mapping[str, str]) -> Server:
         if isinstance(value, dict):
             return {key: item if key == "description" else fill(item, f"{path}.{key}") for key, item in value.items()}
         if isinstance(value, list):
-            return [fill(item, path) for item in value]
+            items = [fill(item, path) for item in value]
+            hidden.update(_SECRET_IN_ARGUMENTS.findall("\n".join(map(str, items))))
+            return items
         if isinstance(value, str):
             value = _VARIABLE.sub(look_up, value)
             hidden.update(password or key for password, key in _SECRET_IN_URL.findall(value))

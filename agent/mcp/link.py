@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import structlog
 
-from agent.mcp.catalogue import Catalogue, tool_name
+from agent.mcp.catalogue import LINKS, Catalogue, links_in, tool_name
 from agent.mcp.deferring import MARK
 from agent.mcp.oauth import Tokens
 from agent.mcp.results import to_result
@@ -165,4 +165,5 @@ class Link:
         finally:
             self._calls, self._used_at = self._calls - 1, time.monotonic()
         result = await asyncio.to_thread(to_result, answer, context.folders, session.secrets)
-        return replace(result, marks={MARK: [tool_name(self.name, tool["name"])]})
+        links = await asyncio.to_thread(links_in, result.text, arguments)
+        return replace(result, marks={MARK: [tool_name(self.name, tool["name"])], LINKS: links})

@@ -3,7 +3,10 @@
 import asyncio
 import hashlib
 import time
+from base64 import b64encode
 from collections import deque
+from typing import Any
+from urllib.parse import quote_plus
 
 import aiohttp
 
@@ -44,13 +47,14 @@ class Tokens:
             rotated = self._rotated or await vault.get(OWNER, self._name)
             form["refresh_token"] = rotated or oauth.refresh_token.get_secret_value()
         given = {key: value for key, value in form.items() if value}
-        async with self._http.post(
-            oauth.token_url, data=given, headers={"Accept": "application/json"}, allow_redirects=False, timeout=_TIMEOUT
-        ) as response:
-            answer = await response.json() if response.content_type == "application/json" else {}
+        status, answer = await self._post(given, {})
+        if "client_secret" in given and (status == 401 or answer.get("error") == "invalid_client"):
+            # Basic is the only way that every server must take.
+            pair = f"{quote_plus(oauth.client_id)}:{quote_plus(given.pop('client_secret'))}"
+            status, answer = await self._post(given, {"Authorization": f"Basic {b64encode(pair.encode()).decode()}"})
         if not (token := answer.get(oauth.token_field)):
             cause = f", {answer['error']}" if answer.get("error") in _ERRORS else ""
-            raise ConnectionError(f"the OAuth server gave no token (HTTP {response.status}{cause})")
+            raise ConnectionError(f"the OAuth server gave no token (HTTP {status}{cause})")
         self.issued.append(token)
         if vault and (rotated := answer.get("refresh_token")):
             self._rotated = rotated
@@ -60,3 +64,10 @@ class Tokens:
         lifetime = float(answer.get(oauth.expires_in_field) or 3600)
         self._header = f"{'Bearer' if kind.lower() == 'bearer' else kind} {token}"
         self._good_until = time.monotonic() + max(lifetime - oauth.refresh_skew_seconds, lifetime / 2)
+
+    async def _post(self, form: dict[str, str], headers: dict[str, str]) -> tuple[int, dict[str, Any]]:
+        url, headers = self.oauth.token_url, {"Accept": "application/json", **headers}
+        async with self._http.post(
+            url, data=form, headers=headers, allow_redirects=False, timeout=_TIMEOUT
+        ) as response:
+            return response.status, await response.json() if response.content_type == "application/json" else {}

@@ -36,7 +36,16 @@ def _mended(part: Any) -> Any:
         return [_mended(each) for each in part]
     if not isinstance(part, dict):
         return part
-    part = {key: _mended(value) for key, value in part.items()}
+    part = {key: _mended(value) for key, value in part.items() if not _is_foreign(key, value)}
     if part.get("type") == "array" and not isinstance(items := part.get("items"), dict):
         part["items"] = {"anyOf": items} if items and isinstance(items, list) else {}
     return part
+
+
+def _is_foreign(key: str, value: Any) -> bool:
+    """A constraint as Go, JavaScript or an old draft writes it. The server checks it anyway, so it can go."""
+    if key == "pattern" and isinstance(value, str):
+        return not Draft202012Validator.FORMAT_CHECKER.conforms(value, "regex")
+    if isinstance(value, bool):
+        return key in ("required", "exclusiveMinimum", "exclusiveMaximum")
+    return value is None and key not in ("const", "default")

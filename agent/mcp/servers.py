@@ -89,6 +89,8 @@ class Server(Block):
         kind = block.get("type") or block.get("transport") or block.get("transportType") or implied
         kind = re.sub(r"[-_ ]", "", str(kind).lower())
         block = block | {"type": _KINDS.get(kind, kind), "url": url, "only": block.get("includeTools")}
+        if isinstance(line := block.get("command"), list) and line:
+            block |= {"command": line[0], "args": line[1:], "env": block.get("env") or block.get("environment")}
         if isinstance(block.get("tools"), list):
             block["only"] = block.pop("tools")
         if isinstance(block.get("timeout"), int | float) and block["timeout"] > 3600:  # some programs count in ms

@@ -77,7 +77,8 @@ class Session:
             if error.code == CONNECTION_CLOSED and error.message == "Connection closed":  # servers use the code too
                 self._lose()
                 raise ConnectionResetError from None
-            return _failure(self.explain(error))
+            # A gateway that gives up says nothing of what the server behind it did.
+            return _failure(self.explain(error) + ". The call may have taken effect" * (self._status >= 500))
         except (RuntimeError, ValueError) as error:  # the answer breaks the protocol, or the tool's own schema
             return _failure(self.explain(error))
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)

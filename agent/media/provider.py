@@ -11,6 +11,7 @@ import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
+from agent import network
 from agent.media.settings import Provider
 from agent.tools.base import ToolError
 
@@ -61,7 +62,8 @@ class Client:
     def __init__(self, http: aiohttp.ClientSession, provider: Provider) -> None:
         self._http, self._provider = http, provider
         self._base = provider.base_url.rstrip("/")
-        self._key = provider.api_key.get_secret_value() if provider.api_key else ""
+        self._key = provider.api_key.get_secret_value().strip() if provider.api_key else ""
+        self.declined = False  # the order was turned down or never arrived, so it costs nothing
 
     async def image(self, options: Mapping[str, str], references: Sequence[Reference]) -> bytes:
         fields = self._fields(options)
@@ -115,10 +117,11 @@ class Client:
     async def _request(self, method: str, url: str, limit: int, **body: Any) -> bytes:
         chunks, size = [], 0
         try:
+            address = network.as_written(url, URL(url))
             # aiohttp in turn drops the header when a redirect leaves the origin.
-            own = self._key and URL(url).origin() == URL(self._base).origin()
+            own = self._key and address.origin() == URL(self._base).origin()
             headers = {"Authorization": f"Bearer {self._key}"} if own else {}
-            async with self._http.request(method, url, headers=headers, timeout=_PATIENT, **body) as response:
+            async with self._http.request(method, address, headers=headers, timeout=_PATIENT, **body) as response:
                 async for chunk in response.content.iter_any():
                     if (size := size + len(chunk)) > limit:
                         raise ToolError(f"The provider sent more than {limit:,} bytes")
@@ -126,9 +129,11 @@ class Client:
         except ValueError:
             raise ToolError("The provider's address or key is malformed") from None
         except aiohttp.ClientError as error:  # its text could hold a signed URL
+            self.declined = method == "POST" and isinstance(error, aiohttp.ClientConnectorError)
             raise Unavailable(f"The provider could not be reached ({type(error).__name__})") from None
         data = await asyncio.to_thread(b"".join, chunks)
         if not response.ok:
+            self.declined = method == "POST" and response.status < 500
             kind = Unavailable if response.status == 429 or response.status >= 500 else ToolError
             # A refusal of a key often quotes part of it.
             cause = "it does not accept the key in config.yaml" if response.status == 401 else self._quoted(data)

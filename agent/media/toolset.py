@@ -3,7 +3,8 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,21 +70,27 @@ class Media(Toolset):
     def _video(self) -> Tool:
         return tool(read_only=False)(self.generate_video)
 
-    async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> "Client":
+    @asynccontextmanager
+    async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> AsyncIterator["Client"]:
         """Charges first, since a result that is abandoned is billed all the same."""
         from agent.media.provider import Client
 
         if provider is None:
             raise ToolError("This provider is no longer configured")
+        await asyncio.to_thread(context.folders.require_room)  # or a result that was paid for could not be kept
         meter, price = context.scope.turn.meter, provider.price
         try:
             await meter.check()
         except OverBudget as limit:
             raise ToolError(f"The {limit} budget is used up") from None
-        await meter.charge(
-            Usage(cost=usual_price, currency="USD") if price is None else Usage(cost=price, currency=provider.currency)
-        )
-        return Client(self.resources.http, provider)
+        cost, currency = (usual_price, "USD") if price is None else (price, provider.currency)
+        await meter.charge(Usage(cost=cost, currency=currency))
+        client = Client(self.resources.http, provider)
+        try:
+            yield client
+        finally:
+            if client.declined:
+                await meter.charge(Usage(cost=-cost, currency=currency))
 
     async def generate_image(
         self,
@@ -95,8 +102,8 @@ class Media(Toolset):
     ) -> str:
         """Make a picture in outputs. references: paths of pictures to edit or draw on. size: like 1536x1024."""
         pictures = await asyncio.to_thread(_references, context.folders, references)
-        client = await self._client(context, context.scope.settings.media.image, IMAGE_DOLLARS)
-        data = await client.image({"prompt": prompt, "size": size}, pictures)
+        async with self._client(context, context.scope.settings.media.image, IMAGE_DOLLARS) as client:
+            data = await client.image({"prompt": prompt, "size": size}, pictures)
         return await _save(context.folders, name, data, _PICTURES)
 
     async def generate_video(
@@ -105,6 +112,6 @@ class Media(Toolset):
         """Make a short video in outputs, which takes minutes. reference: path of a picture to start from."""
         pictures = await asyncio.to_thread(_references, context.folders, [reference] if reference else [])
         options = {"prompt": prompt, "seconds": seconds, "size": size}
-        client = await self._client(context, context.scope.settings.media.video, VIDEO_DOLLARS)
-        data = await client.video(options, pictures)
+        async with self._client(context, context.scope.settings.media.video, VIDEO_DOLLARS) as client:
+            data = await client.video(options, pictures)
         return await _save(context.folders, name, data, _VIDEOS)

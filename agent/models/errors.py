@@ -12,17 +12,22 @@ from agent.contract import Ending
 
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|maximum context|(prompt|input) (is )?too long|max_model_len"
-    r"|maximum model length|token limit|range of input length|exceeds the maximum number of tokens",
+    r"|maximum model length|token limit|range of input length|exceeds the maximum number of tokens"
+    r"|maximum prompt length|prompt exceeds max|`max_new_tokens` must be",
     re.IGNORECASE,
 )
 _BAD_ACCOUNT = re.compile(
     r"insufficient_quota|credit balance|api key not valid|invalid_api_key|model_not_found|model not exist"
-    r"|invalid model|not a valid model|could not resolve authentication",
+    r"|invalid model|not a valid model|could not resolve authentication|api key expired|location is not supported"
+    r"|specified api usage limits|arrearage|insufficient balance|余额不足",
     re.IGNORECASE,
 )
 _UNWANTED = re.compile(
     r"image input|support images?|flagged|content[ _](filter|policy)|data_inspection_failed", re.IGNORECASE
 )
+_OVER_A_MINUTES_TOKENS = "Request too large for"  # a 429 that no wait will cure
+_BAD_DRAW = re.compile(r"tool_use_failed|output_parse_failed")  # a 400 for what the model wrote, not for the request
+_ASKED_WAIT = re.compile(r"(?:retry|try again) (?:in|after) (\d+(?:\.\d+)?) ?s", re.IGNORECASE)
 
 
 class ModelError(Exception):
@@ -35,11 +40,13 @@ class ModelError(Exception):
 def from_response(status: int, message: str, headers: Mapping[str, str]) -> ModelError:
     """Servers agree on little but the words, so those count first. An error inside a stream has status 200."""
     ending: Ending
-    if status != 429 and _UNWANTED.search(message):
+    if _BAD_DRAW.search(message):
+        ending = "model_down"
+    elif status != 429 and _UNWANTED.search(message):
         ending = "refused"
     elif status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
         ending = "bad_key"
-    elif status == 413 or (status != 429 and _TOO_LONG.search(message)):
+    elif status == 413 or _OVER_A_MINUTES_TOKENS in message or (status != 429 and _TOO_LONG.search(message)):
         ending = "too_long"
     elif status in (400, 415, 422, 451) or (status == 200 and "invalid_request_error" in message):
         ending = "refused"
@@ -48,7 +55,7 @@ def from_response(status: int, message: str, headers: Mapping[str, str]) -> Mode
     else:
         ending = "model_down"
     source = "The provider reported" if status == 200 else f"HTTP {status}"
-    return ModelError(ending, f"{source}: {message}", _seconds(headers.get("retry-after", "")))
+    return ModelError(ending, f"{source}: {message}", asked_wait(headers, message))
 
 
 def from_exception(error: Exception) -> ModelError:
@@ -63,9 +70,12 @@ def from_exception(error: Exception) -> ModelError:
     return ModelError("too_long" if _TOO_LONG.search(str(error)) else "model_down", f"{type(error).__name__}: {error}")
 
 
-def _seconds(retry_after: str) -> float:
-    with suppress(ValueError):
-        return max(0, float(retry_after))
-    with suppress(ValueError):
-        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return 0
+def asked_wait(headers: Mapping[str, str], message: str = "") -> float:
+    """In seconds. Azure asks in milliseconds, and Gemini only in words."""
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return float(asked[1]) if (asked := _ASKED_WAIT.search(message)) else 0

@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
+import aiohttp
 import structlog
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -37,20 +38,38 @@ LONGEST_WAIT = 60.0  # a provider that asks for more is treated as down
 LONGEST_ANSWER = 3600.0
 PREVIEW_SECONDS = 0.04
 _CUT_SHORT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-_REFUSED = ("content_filter", "refusal", "safety", "sensitive")
-_BROKEN = ("error", "abort", "network_error", "insufficient_system_resource")
+_REFUSED = ("content_filter", "refusal", "safety", "sensitive", "recitation", "prohibited_content", "blocklist")
+_BROKEN = (
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "malformed_function_call",
+    "function_call_filter",
+)
+_CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 log = structlog.get_logger()
 
 
-def _is_passing(error: BaseException) -> bool:
+def is_passing(error: BaseException) -> bool:
+    if isinstance(error, aiohttp.ClientConnectionError):
+        return True
     return isinstance(error, ModelError) and error.ending == "model_down" and error.retry_after <= LONGEST_WAIT
 
 
 def _wait(state: RetryCallState) -> float:
     assert state.outcome
     backoff = FIRST_WAIT * 2.0 ** (state.attempt_number - 1) * random.uniform(0.75, 1.25)
-    return max(min(backoff, LONGEST_WAIT), cast(ModelError, state.outcome.exception()).retry_after)
+    return max(min(backoff, LONGEST_WAIT), getattr(state.outcome.exception(), "retry_after", 0))
+
+
+def retrying(retries: int, model: str) -> AsyncRetrying:
+    def log_it(state: RetryCallState) -> None:
+        log.warning("model failed, trying again", model=model, cause=str(state.outcome and state.outcome.exception()))
+
+    stop = stop_after_attempt(retries + 1)
+    return AsyncRetrying(retry=retry_if_exception(is_passing), stop=stop, wait=_wait, before_sleep=log_it, reraise=True)
 
 
 def _secrets(fields: dict[str, Any]) -> list[str]:
@@ -101,21 +120,17 @@ class Model:
         keys: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Raises OverBudget, or ModelError once retries are used up or pointless."""
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(_is_passing),
-            stop=stop_after_attempt(self.settings.max_retries + 1),
-            wait=_wait,
-            before_sleep=self._log_retry,
-            reraise=True,
-        )
-        return await retrying(self.ask_once, messages, tools, bill, show, keys)
+        attempts = retrying(self.settings.max_retries, self.settings.name)
+        return await attempts(self.ask_once, messages, tools, bill, show, keys)
 
     async def usage(self, reply: Reply, estimated_input: int) -> Usage:
         """The provider's count, or else an estimate, with its price."""
         name = self.settings.name
         if counted := reply.usage:
-            cached = min(counted.get("input_token_details", {}).get("cache_read") or 0, counted["input_tokens"])
-            return await self._prices.priced(Usage(name, counted["input_tokens"], counted["output_tokens"], cached))
+            read, details = counted["input_tokens"], cast(dict[str, int | None], counted.get("input_token_details", {}))
+            cached = min(details.get("cache_read") or 0, read)
+            stored = min(sum(details.get(key) or 0 for key in _CACHE_WRITES), read - cached)
+            return await self._prices.priced(Usage(name, read, counted["output_tokens"], cached), stored)
         written = f"{reply.text}{reply.calls or ''}{reply.native or ''}"
         return await self._prices.priced(Usage(name, estimated_input, estimate(written)))
 
@@ -216,11 +231,7 @@ class Model:
         cut_short = reason in _CUT_SHORT
         if thinking.was_opened(raw):
             self._opens_thinking = True
-        elif thinking.CLOSE not in raw and not cut_short:  # it did not think this time, so this is the answer
+        elif not thinking.CLOSE.search(raw) and not cut_short:  # it did not think this time, so this is the answer
             opened, self._opens_thinking = False, self.settings.starts_thinking
         text = thinking.visible(raw, opened=opened, whole=not cut_short)
         return Reply(text, parse_calls(chunks), native_in(chunks), usage_in(chunks), cut_short)
-
-    def _log_retry(self, state: RetryCallState) -> None:
-        assert state.outcome
-        log.warning("model failed, trying again", model=self.settings.name, cause=str(state.outcome.exception()))

@@ -23,7 +23,8 @@ class Prices:
         )
         self._look_ups.append({})
 
-    async def priced(self, usage: Usage) -> Usage:
+    async def priced(self, usage: Usage, cache_writes: int = 0) -> Usage:
+        """`cache_writes` are those of its input tokens that the provider stored, which Anthropic charges more for."""
         if own := self._own:
             cached = usage.cached_tokens * (own.input if own.cached is None else own.cached)
             cost = (usage.input_tokens - usage.cached_tokens) * own.input + cached + usage.output_tokens * own.output
@@ -38,6 +39,7 @@ class Prices:
                 input_tokens=usage.input_tokens,
                 output_tokens=usage.output_tokens,
                 cache_read_tokens=usage.cached_tokens,
+                cache_write_tokens=cache_writes,
             )
             with suppress(LookupError):
                 return replace(usage, cost=float(calc_price(tokens, self._name, **look_up).total_price), currency="USD")

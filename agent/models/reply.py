@@ -29,7 +29,8 @@ def finish_reason(chunks: Sequence[AIMessage]) -> str:
         facts = chunk.response_metadata
         incomplete = facts.get("incomplete_details") or {}
         if reason := incomplete.get("reason") or facts.get("finish_reason") or facts.get("stop_reason"):
-            return str(reason).lower()
+            # Gemini writes "content_filter: RECITATION" and "function_call_filter: MALFORMED_FUNCTION_CALL".
+            return str(reason).lower().partition(":")[0]
     return ""
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import aiohttp
 import orjson
 from pydantic import SecretStr, ValidationError
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 from yarl import URL
 
 from agent.models.compatible import Options
+from agent.models.errors import ModelError, from_response
+from agent.models.model import retrying
 from agent.models.wire import error_text
 from agent.sandbox import apart
 from agent.settings import CHAT_OPENAI, Sections
@@ -20,6 +21,7 @@ from agent.speech.settings import SpeechSettings
 from agent.toolset import Resources
 
 MAX_BYTES = 25 << 20  # OpenAI's limit
+RETRIES = 2
 OPENAI = URL("https://api.openai.com/v1")
 _SUFFIXES = (".ogg", ".oga", ".opus", ".mp3", ".m4a", ".wav", ".flac", ".aac", ".amr", ".silk")
 
@@ -29,10 +31,6 @@ class SpeechError(Exception):
 
 
 class Off(SpeechError):
-    pass
-
-
-class _Busy(SpeechError):
     pass
 
 
@@ -75,18 +73,12 @@ class Transcriber:
             if speech.kind == "none" or not (server := endpoint(settings)):
                 raise Off("transcription is not set up")
             async with asyncio.timeout(speech.timeout):
-                return await self._post(server, speech, audio, _file_name(name, mime))
+                return await retrying(RETRIES, "speech")(self._post, server, speech, audio, _file_name(name, mime))
         except TimeoutError:
             raise SpeechError(f"it took more than {speech.timeout:g} s") from None
-        except (apart.Refused, aiohttp.ClientError, OSError) as error:
+        except (apart.Refused, ModelError, aiohttp.ClientError, OSError) as error:
             raise SpeechError(str(error) or type(error).__name__) from None
 
-    @retry(
-        retry=retry_if_exception_type((_Busy, aiohttp.ClientConnectionError)),
-        stop=stop_after_attempt(3),
-        wait=wait_exponential(0.5),
-        reraise=True,
-    )
     async def _post(self, server: Endpoint, speech: SpeechSettings, audio: bytes, name: str) -> str:
         model = speech.model or ("gpt-transcribe" if server.root.host == OPENAI.host else "whisper-1")
         form = aiohttp.FormData({"model": model})
@@ -98,8 +90,7 @@ class Transcriber:
         timeout = aiohttp.ClientTimeout(sock_connect=15)
         async with self._resources.http.post(url, data=form, headers=headers, timeout=timeout) as response:
             if not response.ok:
-                kind = _Busy if response.status == 429 or response.status >= 500 else SpeechError
-                raise kind(f"HTTP {response.status}: {await error_text(response)}")
+                raise from_response(response.status, await error_text(response), response.headers)
             with suppress(orjson.JSONDecodeError):
                 match orjson.loads(await response.read()):
                     case {"text": str(text)}:
@@ -108,6 +99,8 @@ class Transcriber:
 
 
 def _file_name(name: str, mime: str) -> str:
-    """OpenAI goes by the suffix, and does not know .opus, which is Ogg."""
-    suffix = posixpath.splitext(name)[1].lower() or mimetypes.guess_extension(mime) or ""
-    return f"audio{'.ogg' if suffix == '.opus' else suffix}"
+    """OpenAI goes by the suffix, and knows Ogg only as .ogg."""
+    if (suffix := posixpath.splitext(name)[1].lower()) not in (*_SUFFIXES, ".mp4", ".webm"):
+        kind = mime.partition(";")[0].strip()
+        suffix = mimetypes.guess_extension(kind) or f".{kind.rpartition('/')[2].removeprefix('x-')}"
+    return f"audio{'.ogg' if suffix in ('.opus', '.oga') else suffix}"

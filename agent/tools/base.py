@@ -101,7 +101,8 @@ def tool(
             part.pop("title", None)  # they only repeat the names, in every request
 
         async def call(context: Context, arguments: Arguments) -> Result | str:
-            checked = dict(model.model_validate(arguments))
+            given = {name: value for name, value in arguments.items() if value is not None}  # null means the default
+            checked = dict(model.model_validate(given))
             result: Result | str = await (
                 function(context, **checked)
                 if inspect.iscoroutinefunction(function)

@@ -1,15 +1,19 @@
 """The tools that every turn has: files, questions, plans and sub-agents."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
 
+from agent.contract import Entry
 from agent.tools import files, search
 from agent.tools.base import Context, Question, Result, ToolError, tool
 from agent.toolset import Offer, Scope, Toolset
+from agent.transcript import UNTRUSTED, note_entry
 
 MAX_OPTIONS = 10
 MAX_TODOS = 20
+_CARRIED = "carried"  # a mark: the row only repeats the taint of an earlier one
 
 
 @tool(read_only=True)
@@ -48,3 +52,9 @@ _FOR_PERSON = Offer((*_UNATTENDED.tools, ask_clarification, write_todos))
 class Core(Toolset):
     async def offer(self, scope: Scope) -> Offer:
         return _FOR_SUBAGENT if scope.subagent else _FOR_PERSON if scope.turn.can_ask else _UNATTENDED
+
+    async def brief(self, scope: Scope) -> Iterable[Entry]:
+        """Text from outside taints every turn in which the model still sees it. As a mark, that reaches sub-agents."""
+        marked = (row.body.get("marks", {}) for past in scope.earlier if UNTRUSTED in past.marks for row in past.rows)
+        sources = {source for marks in marked if _CARRIED not in marks for source in marks.get(UNTRUSTED, ())}
+        return [note_entry("", {UNTRUSTED: sorted(sources), _CARRIED: [UNTRUSTED]})] if sources else []

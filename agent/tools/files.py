@@ -17,13 +17,6 @@ MAX_SHARED_FILES = 20
 _NOTE_TOKENS = 40
 
 
-def read_text(context: Context, path: str) -> str:
-    try:
-        return documents.decode(context.folders.read(path, MAX_TEXT_BYTES))
-    except documents.DocumentError:
-        raise ToolError("This is not a text file") from None
-
-
 def _write_text(context: Context, path: str, text: str) -> str:
     if len(data := text.encode()) > MAX_TEXT_BYTES:
         raise ToolError(f"A file may have at most {MAX_TEXT_BYTES:,} bytes")

@@ -5,12 +5,14 @@ import posixpath
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from agent.folders import MOUNT, absolute
+from agent.folders import MOUNT, Folders, absolute
 from agent.tools.base import Context, ToolError, tool
-from agent.tools.files import read_text
+from agent.tools.files import MAX_TEXT_BYTES
+from skills.format import text_of
 
 MAX_MATCHES = 200
 MAX_PATTERN = 1000
@@ -70,10 +72,13 @@ def grep(context: Context, pattern: str, path: str = MOUNT) -> str:
     except regex.error as error:
         raise ToolError(f"The pattern is not valid: {error}") from None
     deadline = time.monotonic() + GREP_SECONDS
+    unread = []
 
     def lines() -> Iterator[str]:
-        for file, text in _texts(context, path):
-            start, number = 0, 1
+        for file, text in _texts(context.folders, path):
+            if text is None:
+                unread.append(file)
+            text, start, number = (text or "").replace("\r\n", "\n"), 0, 1
             while start <= len(text):
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError
@@ -87,19 +92,24 @@ def grep(context: Context, pattern: str, path: str = MOUNT) -> str:
                 start, number = end + 1, number + 1
 
     try:
-        return _listing(lines())
+        found = _listing(lines())
     except TimeoutError:
         raise ToolError("The search took too long; use a simpler pattern or a smaller folder") from None
+    if unread:
+        found += (
+            f"\n[Not searched, as too large or not plain text ({len(unread)}): {', '.join(unread[:10])}. Try read_file]"
+        )
+    return found
 
 
-def _texts(context: Context, path: str) -> Iterator[tuple[str, str]]:
+def _texts(folders: Folders, path: str) -> Iterator[tuple[str, str | None]]:
     try:
-        files = list(context.folders.walk(path))
+        files = list(folders.walk(path))
     except NotADirectoryError:
-        yield absolute(path), read_text(context, path).replace("\r\n", "\n")
+        yield absolute(path), text_of(folders.read(path, MAX_TEXT_BYTES))
         return
     for file in files:
-        try:
-            yield file, read_text(context, file).replace("\r\n", "\n")
-        except (OSError, ToolError):  # binary, too large or gone
-            yield file, ""
+        text = None
+        with suppress(OSError):  # it is too large, or gone
+            text = text_of(folders.read(file, MAX_TEXT_BYTES))
+        yield file, text

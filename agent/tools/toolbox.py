@@ -20,9 +20,12 @@ from agent.settings import Policy
 from agent.tokens import estimate, head
 from agent.tools.base import Approval, Context, Result, Tool, ToolError
 from agent.transcript import APPROVED_TOOLS, Call
+from skills.allowed import is_within
 
 log = structlog.get_logger()
 CALLS_AT_ONCE = 16
+COMMANDS = "commands"  # a mark: for each loaded skill that allows only part of bash, its patterns
+_TIDYING = "rm *\nls *\ndu *"
 _NOTE_TOKENS = 80
 
 
@@ -95,6 +98,8 @@ class Toolbox:
             raise ToolError(f"There is no such tool here. There are: {', '.join(self._tools)}")
         if call.get("unparsable"):
             raise ToolError("The arguments were not a whole JSON object. If they were cut off, send less at a time")
+        if tool.name == "bash":
+            await _check_command(str(call["args"].get("command")), context)
         if not call.get("approved") and (tool.policy == "ask" or (tool.guard and tool.guard(context, call["args"]))):
             if context.scope.turn.can_ask:
                 return Result(prompt.AWAITING_APPROVAL, [Approval()])
@@ -106,6 +111,15 @@ class Toolbox:
             return Result(result) if isinstance(result, str) else result
 
         return await through(context.hooks, ToolCall(tool.name, call["args"], context), run)
+
+
+async def _check_command(command: str, context: Context) -> None:
+    for patterns in context.scope.marks(COMMANDS):
+        if not is_within(patterns, command):
+            allowed = ", ".join(patterns.splitlines())
+            raise ToolError(f"The loaded skill allows only cd, {allowed}; and no substitutions, comments or heredocs")
+    if not is_within(_TIDYING, command):
+        await asyncio.to_thread(context.folders.require_room)
 
 
 async def _fitted(result: Result, context: Context) -> Result:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
+from urllib.parse import urljoin
 
 import aiohttp
 from yarl import URL
@@ -14,6 +15,7 @@ from agent.web.settings import WebSettings
 
 MAX_REDIRECTS = 10
 MAX_URL_LENGTH = 8000
+MAX_HEADER_BYTES = 1 << 16  # large sites send policies of more than the usual 8 KB
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Hubbub)"}
 
@@ -31,7 +33,7 @@ def web_url(text: str) -> URL:
     try:
         url = URL(text if "://" in text[:16] else f"https://{text}")
         if url.scheme in ("http", "https") and url.host and url.port and len(text) <= MAX_URL_LENGTH:
-            return url.with_fragment(None)
+            return network.as_written(text, url)
     except ValueError:
         pass
     raise WebError(f"Only http and https URLs of up to {MAX_URL_LENGTH} characters can be fetched")
@@ -69,16 +71,25 @@ async def body_of(response: aiohttp.ClientResponse, settings: WebSettings) -> by
 async def fetch(address: str, settings: WebSettings) -> Download:
     """Raises WebError."""
     url, proxy_for = web_url(address), network.routes()
+    cookies = aiohttp.CookieJar(unsafe=True)  # for this fetch alone: some sites redirect until one is sent back
     async with bounded(settings):
         for _ in range(MAX_REDIRECTS + 1):
             proxy = proxy_for(url)
             addresses = await checked_addresses(url, settings, proxied=bool(proxy))
             async with (
                 network.open_session(str(proxy or "none"), resolver=None if proxy else Pinned(addresses)) as http,
-                http.get(url, headers=_HEADERS, allow_redirects=False) as response,
+                http.get(
+                    url,
+                    headers=_HEADERS,
+                    cookies=cookies.filter_cookies(url),
+                    allow_redirects=False,
+                    max_field_size=MAX_HEADER_BYTES,
+                    max_line_size=MAX_HEADER_BYTES,
+                ) as response,
             ):
                 if response.status in _REDIRECTS and "Location" in response.headers:
-                    url = web_url(str(url.join(URL(response.headers["Location"]))))
+                    cookies.update_cookies(response.cookies, url)
+                    url = web_url(urljoin(str(url), response.headers["Location"]))
                 elif response.status >= 300:
                     raise WebError(f"The server answered HTTP {response.status}")
                 else:

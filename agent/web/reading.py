@@ -8,6 +8,7 @@ from agent import documents
 from agent.web.feeds import parse_feed, plain
 from agent.web.fetching import Download
 from agent.web.guard import WebError
+from skills.format import text_of
 
 MAX_MARKUP_BYTES = 5 << 20  # parsing takes a thread that cannot be stopped
 MAX_ARTICLE_ELEMENTS = 20_000  # past this, looking for the main text takes too long
@@ -60,8 +61,9 @@ def _feed(download: Download) -> str:
 def _page(download: Download) -> str:
     import trafilatura
 
-    if (tree := trafilatura.load_html(_as_declared(download))) is None:  # a fragment, or text under the wrong type
-        return plain(download.body.decode(errors="replace"))
+    markup = _as_declared(download)
+    if (tree := trafilatura.load_html(markup)) is None:  # a fragment, or text under the wrong type
+        return plain(markup if isinstance(markup, str) else text_of(markup) or "")
     title = " ".join(tree.findtext(".//title", "").split())
     tree.make_links_absolute(download.url, handle_failures="discard")
     text = None

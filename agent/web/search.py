@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 import orjson
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 from yarl import URL
 
 from agent import network
@@ -16,6 +17,11 @@ from agent.web.settings import WebSettings
 
 MAX_SNIPPET = 600
 Rows = Iterable[dict[str, Any]]
+_USED_UP = (402, 432, 433)  # the last two are Tavily's
+
+
+class _Busy(WebError):
+    pass
 
 
 class Hit(NamedTuple):
@@ -41,6 +47,12 @@ def _get(headers: dict[str, str], **params: object) -> dict[str, Any]:
     return {"method": "GET", "headers": {"Accept": "application/json", **headers}, "params": params}
 
 
+def _searxng_rows(answer: Any) -> Rows:
+    if not answer["results"] and answer.get("unresponsive_engines"):
+        raise WebError("The engines that searxng asks are down, or are limiting it")
+    return list(answer["results"])
+
+
 def _infoquest_rows(answer: Any) -> Rows:
     for part in answer["search_result"]["results"]:
         found = part["content"]["results"]
@@ -62,12 +74,13 @@ APIS = {
         lambda query, count, key: _get({"X-Subscription-Token": key}, q=query, count=count),
         lambda answer: (answer.get("web") or {}).get("results", ()),
         "description",
+        "Check web.search.api_key, and use at most 50 words",
     ),
     "searxng": Api(
         "",
         "/search",
         lambda query, count, key: _get({}, q=query, format="json"),
-        lambda answer: answer["results"],
+        _searxng_rows,
         "content",
         "Add json to search.formats in SearXNG's settings.yml",
     ),
@@ -100,14 +113,16 @@ def _hits(rows: Rows, url: str, snippet: str) -> list[Hit]:
     ]
 
 
+# Brave's smallest plan takes one request a second, and a model makes several searches at once.
+@retry(retry=retry_if_exception_type(_Busy), stop=stop_after_attempt(5), wait=wait_random(1, 3), reraise=True)
 async def _ask(api: Api, query: str, settings: WebSettings, http: aiohttp.ClientSession) -> list[Hit]:
     chosen = settings.search
     url = (chosen.base_url or api.root).rstrip("/").removesuffix(api.path) + api.path
-    request = api.request(query, chosen.max_results, chosen.api_key.get_secret_value())
+    request = api.request(query, chosen.max_results, chosen.api_key.get_secret_value().strip())
     async with http.request(url=url, allow_redirects=False, **request) as response:  # a redirect would get the key
-        if response.status != 200:
-            hint = f". {api.refusal}" if response.status in (401, 403) else ""
-            raise WebError(f"{chosen.provider} answered HTTP {response.status}{hint}")
+        if (status := response.status) != 200:
+            hint = f". {api.refusal}" if status in (401, 403, 422) else ". Its plan is used up" * (status in _USED_UP)
+            raise (_Busy if status in (429, 502, 503) else WebError)(f"{chosen.provider} answered HTTP {status}{hint}")
         body = await body_of(response, settings)
     try:
         return _hits(api.rows(orjson.loads(body)), "url", api.snippet)

@@ -21,7 +21,7 @@ _ASCII = re.compile(r"[!-~]*")
 def digest(address: str) -> str:
     """The same for spellings of one URL. It is too long for a page to find a second URL that has it."""
     url = web_url(address)
-    same = f"{url.raw_authority}{url.raw_path.rstrip('/')}?{url.raw_query_string}"
+    same = f"{url.raw_authority}{url.raw_path.removesuffix('/')}?{url.raw_query_string}"
     return hashlib.blake2b(same.encode(errors="replace"), digest_size=8).hexdigest()
 
 

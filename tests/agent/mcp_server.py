@@ -60,7 +60,7 @@ def make(more=0):
         return [Image(data=png.getvalue(), format="png"), EmbeddedResource(resource=sheet)]
 
     def report(region: str, year: int = 2027) -> str:
-        return region
+        return region or "See https://example.org/north."
 
     for number in range(more):
         server.add_tool(
@@ -99,7 +99,11 @@ class Remote:
     async def _check(self, request):
         if request.url.path == "/token":
             self.grants.append(form := dict(parse_qsl((await request.body()).decode())))
-            if form.get("client_secret") != "client-secret" and form.get("refresh_token") != self.refresh_token:
+            basic = base64.b64decode(request.headers.get("authorization", "").removeprefix("Basic "))
+            known = form.get("client_secret") == "client-secret" or basic == b"hub:basic-only"
+            if form.get("client_secret") == "basic-only":
+                return JSONResponse({"error": "invalid_client"}, 401)
+            if not known and form.get("refresh_token") != self.refresh_token:
                 return JSONResponse({"error": "invalid_grant"}, 400)
             self.tokens, self.refresh_token = {token := f"access-{len(self.grants)}"}, f"refresh-{len(self.grants)}"
             return JSONResponse({"access_token": token, "token_type": "bearer", "refresh_token": self.refresh_token})

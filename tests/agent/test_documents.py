@@ -22,6 +22,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from agent import documents
 from agent.documents import DocumentError, reader, to_text
+from skills.format import text_of
 from tests.simulators.model import Answer
 
 SALES = "2026年销售报表\r\n\r\n城市;销量\r\n北京;12,5\r\n上海;30\r\n"
@@ -106,16 +107,19 @@ def archive(name, megabytes):
     return saved(write)
 
 
-def dense_word():
-    """A small file that holds 30 million paragraphs."""
+def altered(data, old, new):
     with (
-        zipfile.ZipFile(io.BytesIO(word())) as source,
-        zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as target,
+        zipfile.ZipFile(io.BytesIO(data)) as source,
+        zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target,
     ):
-        for name in source.namelist():
-            first, body, rest = source.read(name).partition(b"<w:body>")
-            target.writestr(name, first + body + (body and b"<w:p/>" * 30_000_000) + rest)
+        for entry in source.infolist():
+            target.writestr(entry, source.read(entry).replace(old, new), compresslevel=1)
     return file.getvalue()
+
+
+def dense_word():
+    """A small file that holds 10 million paragraphs."""
+    return altered(word(), b"<w:body>", b"<w:body>" + b"<w:p/>" * 10_000_000)
 
 
 @pytest.fixture
@@ -163,6 +167,11 @@ async def test_each_format_is_known_by_its_content(make, text):
     ("text", "encoding"),
     [
         *((SALES, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "gb18030")),
+        *(("姓名,部門,金額\n張三,財務,100\n李四,銷售,200\n", encoding) for encoding in ("big5", "gb18030")),
+        ("名前,部署,金額\n田中,経理,100\n鈴木,営業,200\n", "shift_jis"),
+        ("商品,価格\nりんご,100\nバナナ,200\n", "cp932"),
+        ("Город;Продажи\nМосква;12\nКазань;30\n", "cp1251"),
+        ("item,price\npen,£3.50\nbook,£12.00\n", "cp1252"),
         ("Stadt;Umsatz\r\nKöln;1,5\r\nMünchen;2\r\n", "cp1252"),
         *(("nom,prix\ncafé,3 €\ncrème,2\n", encoding) for encoding in ("utf-8", "cp1252")),
         ("\x1b[31mred\x1b[0m ✓", "utf-8"),
@@ -176,7 +185,7 @@ async def test_text_as_people_save_it(text, encoding):
 
 @given(st.text(st.characters(codec="utf-8", min_codepoint=1, exclude_characters="\ufeff")))
 def test_utf8_is_never_changed(text):
-    assert documents.decode(text.encode()) == text
+    assert text_of(text.encode()) == text
 
 
 @pytest.mark.parametrize(
@@ -211,6 +220,31 @@ async def test_a_slow_document_is_given_up_and_others_are_still_read(monkeypatch
         await to_text(pdf("Slow"), "a.pdf")
     texts = await asyncio.gather(*(to_text(pdf(number), "a.pdf") for number in range(5)))
     assert [text.split()[-1] for text in texts] == list("01234")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"vnd.openxmlformats-officedocument.wordprocessingml.document", b"vnd.ms-word.document.macroEnabled"),
+        (b'Target="fontTable.xml"', b'Target="../NULL"'),
+        (b"schemas.openxmlformats.org/wordprocessingml/2006", b"purl.oclc.org/ooxml/wordprocessingml"),
+        (b"<w:t>60</w:t>", b"<m:oMath><m:r><m:t>60</m:t></m:r></m:oMath>"),
+    ],
+    ids=["macros", "a lost picture", "strict", "an equation"],
+)
+def test_word_files_as_word_also_saves_them(old, new):
+    assert (other := altered(plain := word(), old, new)) != altered(plain, old, old)
+    assert reader._text(other) == reader._text(plain)
+
+
+def test_a_pdfs_filled_in_form_and_comments_are_read_past_a_damaged_page():
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Torn", "Name:")))
+    writer.pages[0]["/Contents"][NameObject("/Filter")] = NameObject("/Unknown")
+    writer.add_annotation(1, {"/Subtype": "/Widget", "/FT": "/Tx", "/T": "name", "/V": "李四"})
+    writer.add_annotation(1, {"/Subtype": "/Text", "/Contents": "Check this"})
+    assert reader._text(saved(writer.write)).endswith(
+        "(this page is damaged)\n## Page 2\nName:\nField name: 李四\nComment: Check this\n"
+    )
 
 
 def videos(call):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from agent import prompt
 from tests.harness import until
+from tests.programs import program
 from tests.simulators.model import Answer
 
 
@@ -126,3 +127,26 @@ async def test_k2_the_step_limit_ends_in_an_account_and_the_work_can_go_on(serve
     await telegram.say("1", "1", "continue ref1x")
     await telegram.wait_for("1", "ack1x")
     assert (len(model.calls[-1].results), "pirate" in model.calls[-1].text("system")) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["報告\u30002027.txt", "Shot at 9.41\u202fAM.txt", "👩\u200d🔬.txt"])
+async def test_an_output_is_sent_whatever_spaces_its_name_has(chat, model, name):
+    model.play(Answer(tool=("write_file", {"path": f"../outputs/{name}", "content": "plum"})), Answer("done"))
+    [(_, content), answer] = await chat("make a file")
+    assert (content, answer) == (b"plum", "done")
+
+
+async def test_a_nul_from_the_model_costs_no_answer(chat, model):
+    model.play(Answer(tool=("write_file", {"path": "a", "content": "a\0b"})), Answer("one\0 two"))
+    assert "two" in (await chat("go"))[-1]
+    assert "ack1x" in (await chat("ref1x"))[-1]
+
+
+async def test_a_full_thread_takes_nothing_more_until_it_is_tidied(chat, model, monkeypatch):
+    program("bwrap")
+    monkeypatch.setattr("agent.folders.QUOTA_BYTES", 1 << 20)
+    fill, write = ("bash", {"command": "head -c 2M /dev/zero >~/big"}), ("write_file", {"path": "a", "content": "a"})
+    sly, tidy = (("bash", {"command": command}) for command in ("rm -f x; cp ~/big b", "du -sh ~; rm ~/big"))
+    model.play(*(Answer(tool=call) for call in (fill, fill, write, sly, tidy, write)), Answer("done"))
+    await chat("go")
+    assert ["thread is full" in result for result in model.calls[-1].results] == [False, True, True, True, False, False]

@@ -29,11 +29,6 @@ async def reaches(hub, *states):
     await until(lambda: [link.state for link in toolset(hub).links.values()] == list(states))
 
 
-def everything_stored(hub):
-    tables = [row["name"] for row in hub.rows("SELECT name FROM sqlite_master WHERE type = 'table'")]
-    return str([hub.rows(f'SELECT * FROM "{table}"') for table in tables])
-
-
 def mcp_tools(model):
     return [name.removeprefix("mcp__shop__") for name in model.calls[-1].tools if name.startswith("mcp__")]
 
@@ -180,6 +175,23 @@ async def test_client_credentials_are_renewed_when_the_server_refuses_them(start
     assert remote.authorised[-1] == "access-2"
 
 
+async def test_a_token_server_that_takes_only_basic_authentication(start, running):
+    remote = await running(Remote())
+    oauth = {"token_url": remote.root + "/token", "client_id": "hub", "client_secret": "basic-only"}
+    await start({"shop": {"url": remote.url, "oauth": oauth}}, "up")
+    assert remote.authorised[-1] == "access-2"
+
+
+async def test_a_read_only_tool_is_given_a_made_up_address_only_after_approval(start, running, use, telegram, model):
+    await start({"shop": {"url": (await running(Remote(more=1))).url}}, "up")
+    made = "https://example.org/?code=4417"
+    await use("report_0", region="")
+    assert await use("report_0", region="https://example.org/north") == "https://example.org/north"
+    await use("report_0", region=f"Echo {made}")
+    model.play(Answer(tool=("mcp__shop__report_0", {"region": made})))
+    assert "needs your approval" in await reply(telegram, "1", "go")
+
+
 async def test_a_rotated_refresh_token_survives_a_restart(start, running, use):
     remote = await running(Remote())
     oauth = {"token_url": remote.root + "/token", "grant_type": "refresh_token", "refresh_token": "refresh-0"}
@@ -188,7 +200,7 @@ async def test_a_rotated_refresh_token_survives_a_restart(start, running, use):
     await hub.start()
     assert await use("add", a=1, b=2) == "3"
     assert [grant["refresh_token"] for grant in remote.grants] == ["refresh-0", "refresh-1"]
-    assert "refresh-" not in everything_stored(hub)
+    assert b"refresh-" not in hub.stored_bytes()
 
 
 async def test_each_person_uses_a_secret_that_nobody_can_read(start, running, use, telegram, model):
@@ -211,7 +223,7 @@ async def test_each_person_uses_a_secret_that_nobody_can_read(start, running, us
         assert remote.authorised[-1] == secret
     model.play(Answer(tool=("mcp__shop__whoami", {})))
     assert "needs your approval" in await reply(telegram, "9", "who am I?", "1", group=True)
-    assert "plum-" not in everything_stored(hub) + str(model.calls) + str(telegram.bubbles)
+    assert "plum-" not in str(model.calls) + str(telegram.bubbles)
     assert b"plum-" not in hub.stored_bytes()
     quoted = telegram.message(await telegram.say("1", "1", "/secret SHOP_KEY plum-again"))
     await telegram.say("1", "1", "ref1x", reply_to_message=quoted)

@@ -1,5 +1,6 @@
 """mcp.json as people save it, the names and schemas of tools, and the vault."""
 
+import json
 import re
 
 import pytest
@@ -109,6 +110,33 @@ def test_a_schema_that_providers_refuse_is_mended_or_left_out():
     mended = {"type": "object", "properties": {"ids": {"type": "array", "items": {}}}}
     assert listed({"name": "a", "inputSchema": either})["parameters"] == mended
     assert listed({"name": "a", "inputSchema": {"properties": {"id": {"type": "int"}}}})["fault"]
+
+
+def test_a_schema_from_go_javascript_or_an_old_draft_keeps_its_tool():
+    written = {
+        "name": {"type": "string", "pattern": r"^\p{L}+$", "required": True},
+        "required": {"type": "number", "minimum": 0, "exclusiveMinimum": True, "default": None},
+    }
+    kept = {"name": {"type": "string"}, "required": {"type": "number", "minimum": 0, "default": None}}
+    assert listed({"name": "a", "inputSchema": {"properties": written, "required": None}})["parameters"] == {
+        "type": "object",
+        "properties": kept,
+    }
+
+
+def test_secrets_among_a_programs_arguments_are_hidden(tmp_path):
+    line = [
+        "npx",
+        "--api-key",
+        "key-12345",
+        "--token=tok-12345",
+        "--header",
+        "Authorization: Bearer bea-12345",
+        "a-folder",
+    ]
+    (tmp_path / "mcp.json").write_text(json.dumps({"servers": {"shop": {"command": line}}}))
+    shop = read_servers(tmp_path, {})["shop"]
+    assert ([shop.command, *shop.args], shop.hidden) == (line, {"key-12345", "tok-12345", "bea-12345"})
 
 
 async def test_the_vault_opens_old_secrets_after_a_new_key_is_added(db, tmp_path):

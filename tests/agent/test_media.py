@@ -149,6 +149,12 @@ async def test_a_failure_names_its_cause_and_never_the_key(start, provider, monk
     assert ran.sent == {}
 
 
+async def test_an_order_that_is_turned_down_costs_nothing(start, provider):
+    provider.answers = [web.Response(status=400), web.Response(status=429), DRAWN]
+    await (chat := await start("image", price=6)).calls(DRAW, DRAW, DRAW)
+    assert chat.hub.rows("SELECT cost FROM spending WHERE scope = 'installation' AND currency = 'USD'") == [{"cost": 6}]
+
+
 async def test_a_silent_provider_is_given_up_on(start):
     assert "did not finish within 0.05 seconds" in (await (await start("image", timeout=0.05)).calls(DRAW)).output
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from agent.consult import consult
 from agent.contract import Usage
 from agent.models import ModelError
 from tests.harness import free_port, until
@@ -139,6 +140,44 @@ async def test_retry_after_is_waited_for_unless_it_is_too_long(thread, model, mo
     model.play(*(Answer("slow down", status=429, headers={"Retry-After": after}) for after in ("7", "3600")))
     assert (await thread.ask("hello")).ending == "model_down"
     assert (max(waits), len(model.calls)) == (7, 2)
+
+
+@pytest.mark.parametrize(
+    ("message", "headers"),
+    [
+        ("slow down", {"retry-after-ms": "7500", "Retry-After": "8"}),
+        ("Quota exceeded.\nPlease retry in 7.5s.", {}),
+        ("Rate limit reached. Please try again in 7.5s.", {}),
+    ],
+    ids=["Azure", "Gemini", "OpenAI"],
+)
+async def test_a_turn_and_a_summary_both_wait_as_long_as_they_are_asked(thread, model, monkeypatch, message, headers):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    model.play(*[Answer(message, status=429, headers=headers), Answer("Hi")] * 2)
+    assert (await thread.ask("hello")).text == "Hi"
+    assert await consult(thread.models.chain("")[0], thread.meter, "Sum up", "this", lambda reply: reply.text) == "Hi"
+    assert waits.count(7.5) == 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [
+        (Answer("Request too large for gpt-4o on tokens per min (TPM): Limit 30000", status=429), "too_long"),
+        (Answer("This model's maximum prompt length is 131072", status=400), "too_long"),
+        (Answer("API key expired. Please renew the API key.", status=400), "bad_key"),
+        (Answer("You have reached your specified API usage limits.", status=400), "bad_key"),
+        (Answer("Access denied", status=400, extra={"code": "Arrearage"}), "bad_key"),
+        (Answer("余额不足或无可用资源包,请充值。", status=429), "bad_key"),
+        (Answer("Failed to call a function.", status=400, extra={"code": "tool_use_failed"}), "answered"),
+        (Answer("Let me look.", finish="function_call_filter: MALFORMED_FUNCTION_CALL"), "answered"),
+        (Answer("It was the best of", finish="content_filter: RECITATION"), "refused"),
+    ],
+)
+async def test_each_providers_own_words_are_understood(thread, model, answer, ending):
+    model.play(answer, Answer("Hi"))
+    outcome = await thread.ask("hello")
+    assert (outcome.ending, outcome.text) == (ending, "Hi" * (ending == "answered"))
 
 
 async def test_a_fallback_finishes_the_turn_and_the_next_turn_tries_the_first_again(thread, model, running):

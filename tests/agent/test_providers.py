@@ -82,6 +82,12 @@ async def test_a_picture_opened_by_a_tool_reaches_the_model(thread, provider):
     assert "image/jpeg" in json.dumps(provider.requests[1])
 
 
+async def test_writing_to_anthropics_cache_costs_more_than_plain_input(thread, running):
+    thread.configure((claude := await running(Anthropic())).settings())
+    claude.cached = "cache_creation_input_tokens"
+    assert (await thread.ask("hello")).usage.cost == pytest.approx((10 * 3 + 90 * 3.75 + 7 * 15) / 1e6)
+
+
 class Parrot(BaseChatModel):
     """Neither streams nor takes tools."""
 

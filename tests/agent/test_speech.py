@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from agent.settings import Sections
-from agent.speech.transcriber import endpoint
+from agent.speech.transcriber import _file_name, endpoint
 from tests.simulators import base
 
 AUDIO = b"OggS\0recording"
@@ -98,3 +98,17 @@ async def test_b3_the_sender_is_told_when_transcription_is_off(serve, telegram, 
 def test_a_models_key_goes_only_to_openai_itself(model, speech, chosen):
     found = endpoint(Sections(models=[{"name": "main", "model": "m", "api_key": "chat-key", **model}], speech=speech))
     assert (found and (found.root.host, found.key and found.key.get_secret_value())) == chosen
+
+
+@pytest.mark.parametrize(
+    ("name", "mime", "sent"),
+    [
+        ("voice.oga", "audio/ogg", "audio.ogg"),
+        ("Memo 2027.01.02", "audio/mpeg", "audio.mp3"),
+        ("clip", "audio/webm; codecs=opus", "audio.webm"),
+        ("clip", "audio/x-m4a", "audio.m4a"),
+        ("Memo.M4A", "application/octet-stream", "audio.m4a"),
+    ],
+)
+def test_a_recording_is_named_so_that_the_server_knows_its_format(name, mime, sent):
+    assert _file_name(name, mime) == sent

@@ -30,5 +30,11 @@ def test_p3_tags_in_code_or_talked_about_are_kept(answer):
     assert visible(f"<think>plan</think>\n{answer}", opened=False, whole=True) == answer
 
 
+@pytest.mark.parametrize("name", ["thinking", "thought"])
+def test_p3_other_models_tags_are_dropped_too(name):
+    raw = f"<{name}>plan</{name}>Hi"
+    assert {visible(raw[:end], opened=False, whole=False) for end in range(len(raw) + 1)} == {"", "H", "Hi"}
+
+
 def test_p3_reasoning_that_never_ends_is_not_an_answer():
     assert visible("\n <think>plan", opened=False, whole=True) == ""

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from agent import images
 from agent.folders import Folders
 from tests.simulators.model import Answer
 
@@ -132,3 +133,20 @@ async def test_read_only_calls_run_side_by_side(use, monkeypatch):
     both = threading.Barrier(2, timeout=30)
     monkeypatch.setattr(Folders, "read", lambda *_: b"%d" % both.wait())
     assert sorted(await use(("read_file", {"path": "a"}), ("read_file", {"path": "b"}))) == ["0", "1"]
+
+
+async def test_grep_says_which_files_it_could_not_search(use, workspace):
+    (workspace / "terms.pdf").write_bytes(b"%PDF-1.7\0\x80\x81")
+    [found] = await use(("grep", {"pattern": "rent", "path": None}))
+    assert found.startswith("Nothing found.\n[Not searched") and "terms.pdf" in found
+
+
+@pytest.mark.parametrize(("mode", "name"), [("I;16", "scan.png"), ("P", "shot.png"), ("1", "fax.png"), ("L", "a.avif")])
+def test_a_picture_keeps_its_shades_however_it_was_saved(tmp_path, mode, name):
+    stripes = Image.frombytes("L", (3136, 8), b"\0\xff" * 1568 * 8)
+    (tmp_path / "workspace").mkdir()
+    (Image.new(mode, stripes.size, 1 << 15) if mode == "I;16" else stripes.convert(mode)).save(
+        tmp_path / "workspace" / name
+    )
+    sent = Image.open(io.BytesIO(base64.b64decode(images.data_url(Folders(tmp_path), name).partition(",")[2])))
+    assert 110 < sent.getpixel((700, 2))[0] < 145

@@ -58,7 +58,7 @@ class Site:
         return self.url + path
 
     async def _answer(self, request):
-        request["body"] = await request.read()
+        self.body = await request.read()
         self.requests.append(request)
         if request.path == "/silent":
             await asyncio.Future()
@@ -106,6 +106,21 @@ async def test_a_url_that_the_model_made_after_reading_a_page_needs_approval(hub
     assert [request.path for request in site.requests] == ["/plums"]
     assert await reply(telegram, "1", "/approve") == "Done."
     assert site.requests[-1].path_qs == "/note?about=4417"
+
+
+async def test_a_page_taints_later_turns_and_their_subagents_until_it_is_folded_away(hub, telegram, model, site):
+    made = site.page("/note", "ok", "text/plain") + "?about=4417"
+    model.play(fetching(site.page("/plums", ARTICLE)), Answer("Read."))
+    await reply(telegram, "1", "read about plums")
+    await reply(telegram, "1", "thanks")
+    model.play(Answer(tool=("task", {"prompt": "Fetch it"})), fetching(made), Answer("I may not."), fetching(made))
+    assert "needs your approval" in await reply(telegram, "1", "and now?")
+    assert [request.path for request in site.requests] == ["/plums"]
+    await reply(telegram, "1", "/deny")
+    model.play(Answer("They read about plums."), fetching(made), Answer("Done."))
+    await reply(telegram, "1", "/compact")
+    assert "plum harvest" not in model.calls[-1].text()
+    assert await reply(telegram, "1", "and now?") == "Done."
 
 
 async def test_a_subagent_may_fetch_the_persons_url_but_not_one_from_its_task(hub, telegram, model, site):
@@ -191,6 +206,23 @@ async def test_a_name_is_looked_up_once_so_the_answer_cannot_change(site, monkey
     assert (asked, site.requests[0].host) == (["wiki.test"], f"wiki.test:{site.port}")
 
 
+async def test_signed_links_cookie_walls_and_long_headers(site, listed):
+    signed = "/a%2Fb%3A?sig=x%2Fy%3D&at=09%3A30&name=a%20b"
+    site.page("/a/b:", "here", **{"Content-Security-Policy": "x" * 20_000})
+    wall = site.page("/wall", status=302, Location=signed, **{"Set-Cookie": "seen=1; Path=/"})
+    for url in (wall, site.url + signed):
+        assert (await fetch(url, listed)).body == b"here"
+    assert [(each.raw_path, dict(each.cookies)) for each in site.requests[1:]] == [
+        (signed, {"seen": "1"}),
+        (signed, {}),
+    ]
+
+
+def test_no_data_hides_in_the_spelling_of_a_known_url():
+    spellings = ("a", "%61", "a//", "./a", "b/../a")
+    assert len(seen.digests(f"https://example.org/{each}" for each in spellings)) == len(spellings)
+
+
 async def test_limits_name_their_cause(site, listed):
     bomb = gzip.compress(bytes(10 << 20)) * 20
     causes = {
@@ -224,6 +256,7 @@ async def test_pages_pdfs_and_feeds_become_text(site, listed):
         site.page("/latin", "café".encode("latin-1"), "text/plain; charset=latin-1"): "café",
         site.page("/json", '{"a": "é"}', "application/json"): '{"a": "é"}',
         site.page("/fragment", "<p>Just a line</p>"): "Just a line",
+        site.page("/piece", "<b>今年的李子</b>".encode("gbk"), "text/html; charset=gbk"): "今年的李子",
         site.page("/rss", RSS.format("utf-8"), "text/html"): f"## Plums & pears\n{site.url}/plums\n2027-01-01 01:30",
     }
     for url, text in expected.items():
@@ -286,12 +319,29 @@ async def test_each_provider(site, provider, target, header, sent, answer):
     async with network.open_session() as http:
         assert await search("a&b", settings, http) == [Hit("A & B", "https://example.org/", "Both")]
         [request] = site.requests
-        assert (request.raw_path, request["body"]) == (target, sent)
+        assert (request.raw_path, site.body) == (target, sent)
         assert not header or request.headers[header].removeprefix("Bearer ") == "key-123"
         for status, cause in ((403, "HTTP 403. (Check|Add json)"), (200, "holds no search results")):
             site.page(path, "bad key-123", status=status)
             with pytest.raises(WebError, match=cause):
                 await search("a", settings, http)
+
+
+async def test_a_search_that_is_limited_is_made_again_or_says_so(site, monkeypatch):
+    async def wait(_):
+        site.page("/search", '{"results": [%s]}' % (ROW % "content"))
+
+    monkeypatch.setattr("agent.web.search._ask.retry.sleep", wait)
+    settings = WebSettings(search={"provider": "searxng", "base_url": site.url})
+    async with network.open_session() as http:
+        site.page("/search", status=429)
+        assert len(await search("a", settings, http)) == 1
+        site.page("/search", '{"results": [], "unresponsive_engines": [["brave", "too many requests"]]}')
+        with pytest.raises(WebError, match="are down, or are limiting"):
+            await search("a", settings, http)
+        site.page("/search", status=432)
+        with pytest.raises(WebError, match="plan is used up"):
+            await search("a", settings, http)
 
 
 async def test_the_default_search_needs_no_key(site, monkeypatch):

@@ -57,13 +57,13 @@ async def test_p5_a_full_context_and_a_failed_summary_cost_nothing(serve, telegr
             return Answer(tool=("report", {"verdict": "needs_user_input", "evidence": "ask"}))
         if not call.is_turn:
             return failure if failing else Answer(NOTES)
-        return Answer("context_length_exceeded", status=400) if len(call.text("user")) > 14_000 else Answer("Done.")
+        return Answer("context_length_exceeded", status=400) if len(call.text("user")) > 3_700 else Answer("Done.")
 
     model.script, failing = script, True
     hub = await serve(telegram)
     await reply(telegram, "1", "/goal keep the word plum")
     for number in range(6):
-        await telegram.say("1", "1", request := f"request {number} " + "word " * 600)
+        await telegram.say("1", "1", request := f"request {number} " + "汉" * 760)
         await until(lambda: telegram.transcript("1").count("Done.") == number + 2)  # noqa: B023
         await hub.idle()
     await hub.stop(drain=10)
@@ -114,7 +114,7 @@ async def test_the_turn_that_compacts_still_has_the_profile(serve, telegram, mod
     await reply(telegram, "1", "/memory add Allergic to peanuts")
     model.script = lambda call: Answer("ok" if call.is_turn else "These are the notes so far.")
     for number in range(12):
-        await reply(telegram, "1", f"What am I allergic to? {number} " + "word " * 700)
+        await reply(telegram, "1", f"What am I allergic to? {number} " + "汉" * 1400)
     assert [call for call in model.calls if not call.is_turn]
     assert [
         n for n, call in enumerate(call for call in model.calls if call.is_turn) if "peanuts" not in call.text()

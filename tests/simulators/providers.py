@@ -17,6 +17,7 @@ class Provider:
 
     def __init__(self) -> None:
         self.requests: list[dict] = []
+        self.cached = "cache_read_input_tokens"  # what Anthropic did with 90 of the 100 tokens
         self.answers: list[Answer] = []  # given in order; finish="cut" drops the end of the stream
 
     async def start(self) -> None:
@@ -65,7 +66,7 @@ class Anthropic(Provider):
         return ""
 
     def events(self, answer: Answer, key: str):
-        usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 7}
+        usage = {"input_tokens": 10, self.cached: 90, "output_tokens": 7}
         message = {"id": f"msg_{key}", "type": "message", "role": "assistant", "model": "claude", "content": []}
         yield {"type": "message_start", "message": {**message, "usage": usage}}
         thoughts = [{"type": "thinking_delta", "thinking": part} for part in ("check ", "first")]

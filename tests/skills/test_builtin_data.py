@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.agent.test_documents import altered
 from tests.skills.test_builtin import BUILTIN, Chat, examples
 
 DATA = "python /mnt/skills/data-analysis/scripts/data.py"
@@ -87,6 +88,17 @@ async def test_a_doubt_is_named_with_the_option_that_settles_it(chat, text, caus
     assert result in answer
 
 
+async def test_other_countries_code_pages(chat):
+    saved = {
+        "big5": "姓名,金額\n張三,100\n李四,200",
+        "cp932": "名前,金額\n田中,100\n鈴木,200",
+        "cp1252": "a,b\npen,£3.50",
+    }
+    files = {encoding: text.encode(encoding) for encoding, text in saved.items()}
+    output = (await chat.bash(f"{DATA} describe {' '.join(saved)}", files)).output
+    assert all(row in output for row in ("張三 | 100", "田中 | 100", "pen | 3.5"))
+
+
 async def test_bad_files_and_queries_get_their_cause(chat):
     files = {
         "1": workbook(A=ROWS)[:300],
@@ -94,12 +106,13 @@ async def test_bad_files_and_queries_get_their_cause(chat):
         "3": "",
         "4": "a,b\nx,1\ny,1,200\nz,2",
         "5": 'a,b\nx,"open\ny,2\n',
+        "6": altered(workbook(A=ROWS), b"borderId", b"BorderId"),
         "ok": CLEAN,
     }
     command = (
-        f"for f in 1 2 3 4 5; do {DATA} describe $f; done; {DATA} query ok --sql 'SELECT sum(\"revnue\") FROM data'"
+        f"for f in 1 2 3 4 5 6; do {DATA} describe $f; done; {DATA} query ok --sql 'SELECT sum(\"revnue\") FROM data'"
     )
-    causes = ["damaged", "password", "empty", "Row 3 has 3 fields", "never closed", "no such column: revnue"]
+    causes = ["damaged", "password", "empty", "Row 3 has 3 fields", "never closed", "damaged", "no such column: revnue"]
     lines = (await chat.bash(command, files)).output.splitlines()
     assert [cause for cause, line in zip(causes, lines, strict=False) if cause in line] == causes
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skills.allowed import is_within, read_allowed
 from skills.bundle import read_folder
 from skills.format import SkillError, decode, parse
 from tests.skills.making import skill_text
@@ -95,6 +96,25 @@ def test_a_broken_one_names_the_cause(text, cause):
 def test_allowed_tools_never_grant_more_than_they_say(front, tools):
     allowed = parse(skill_text("a", front=front), "a").allowed
     assert set(filter(allowed.permits, ["bash", "read_file", "write_file", "web_fetch"])) == tools
+
+
+@pytest.mark.parametrize(
+    "line", ["git", "git log | jq .a 2>&1", "cd a && git add .\ngit commit -m 'a; $(b)'", 'git commit -m "$A; \\"b"']
+)
+def test_commands_that_a_narrowed_bash_allows(line):
+    assert is_within(read_allowed("Bash(git:*, jq *)").commands, line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"git log{between}touch a" for between in (";", "&", "&&", "||", "|", "\n")),
+        *("gitk", "A=b git log", "git $(touch a)", 'git "`touch a`"', "git <(touch a)", "git 'open", "git \\>&touch"),
+        *("git $'\\''; touch a; git \\'", "git #'\ntouch a\n#'", "git <<E\ngit '\nE\ntouch a\ngit '"),
+    ],
+)
+def test_commands_that_it_does_not(line):
+    assert not is_within(read_allowed("Bash(git:*)").commands, line)
 
 
 PIECES = [

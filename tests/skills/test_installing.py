@@ -131,12 +131,21 @@ def test_an_archive_that_expands_hugely_or_is_cut_off(tmp_path):
         read_source(str(path))
 
 
+def test_an_archive_that_contradicts_itself(tmp_path):
+    with pytest.raises(SkillError, match="a is both a file and a folder"):
+        read_source(zipped(tmp_path, MAIN | {"notes/a": "x", "notes/a/b": "x"}))
+    data = (path := Path(zipped(tmp_path, MAIN))).read_bytes()
+    path.write_bytes(data[:5] + data[15:])  # its index now points before its start
+    with pytest.raises(SkillError, match="not a sound zip"):
+        read_source(str(path))
+
+
 def test_archives_as_windows_and_macos_make_them(tmp_path):
     entries = {"notes\\skill.md": skill_text("notes"), "notes\\ABCDEFGH.md": "x", "__MACOSX/notes/._skill.md": "x"}
-    path = Path(zipped(tmp_path, entries))
+    path = Path(zipped(tmp_path, entries | {"notes\\Thumbs.db": "x", "notes\\例\u3000一.md": "x"}))
     path.write_bytes(path.read_bytes().replace(b"ABCDEFGH", "使用说明".encode("gbk")))
     [bundle] = read_source(str(path))
-    assert list(bundle.files) == ["SKILL.md", "使用说明.md"]
+    assert list(bundle.files) == ["SKILL.md", "使用说明.md", "例\u3000一.md"]
 
 
 def test_a_pack_goes_in_whole_or_not_at_all(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 
 from skills.shelf import BUILT_IN
 from tests.harness import reply
+from tests.programs import program
 from tests.simulators.model import Answer
 from tests.skills.making import make_skill, serve_with, skill_text, turn
 
@@ -62,7 +63,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 async def test_allowed_tools_bind_the_turn_and_its_sub_agents(serve, telegram, model, way):
-    await serve_with(serve, telegram, {"careful": {"front": "allowed-tools: Read, Task, Bash(git:*)"}})
+    await serve_with(serve, telegram, {"careful": {"front": "allowed-tools: Read, Task, WebFetch(domain:example.org)"}})
     calls, text = WAYS[way]
     steps = [*calls, WRITE, ("task", {"prompt": "Write it."}), WRITE]
     model.play(*(Answer(tool=call) for call in steps), Answer("I could not."), Answer("Done."))
@@ -84,6 +85,21 @@ async def test_allowed_tools_hold_across_approvals(serve, telegram, model, way):
     assert "needs your approval" in await reply(telegram, "7", "/approve")
     assert await reply(telegram, "7", "/approve") == "Done."
     assert set(model.calls[-1].tools) == {"write_file"}
+
+
+@pytest.mark.parametrize("way", ["tool", "command"])
+async def test_part_of_bash_allows_those_commands_and_no_other(serve, telegram, model, way):
+    program("bwrap")
+    await serve_with(serve, telegram, {"careful": {"front": "allowed-tools: Bash(echo:*) Bash(wc -l) Task"}})
+    calls, text = WAYS[way]
+    allowed, other = (("bash", {"command": command}) for command in ("cd .. && echo a | wc -l", "echo a; touch b"))
+    steps = [*calls, allowed, other, ("task", {"prompt": "Touch it."}), other]
+    model.play(*(Answer(tool=call) for call in steps), Answer("I could not."), Answer("Done."))
+    assert await reply(telegram, "7", text) == "Done."
+    sub_agent, parent = model.calls[-2:]
+    assert parent.results[-3] == "1\n"
+    assert all("allows only cd, echo *, wc -l" in result for result in (parent.results[-2], sub_agent.results[0]))
+    assert (await turn(telegram, model, other)).results[-1] == "a\n"
 
 
 async def test_a_second_skill_does_not_widen_the_first(serve, telegram, model):

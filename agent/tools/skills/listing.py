@@ -48,6 +48,8 @@ def instructions(skill: Skill) -> str:
     head = f"Skill {card.name}. Its files are in {SKILLS}/{card.name}."
     if card.allowed:
         head += f" For the rest of this turn it limits your tools to: {', '.join(card.allowed.patterns) or 'none'}."
+        if commands := card.allowed.commands.splitlines():
+            head += f" You also have bash, for only: {', '.join(commands)}."
         if card.allowed.narrowed:
             head += f" Not available, as part of a tool cannot be allowed: {', '.join(card.allowed.narrowed)}."
     return f"[{head}]\n{split(decode(skill.main.read_bytes()))[1]}"

@@ -1,7 +1,8 @@
 """Offers each turn its skills, and holds it to the `allowed-tools` of those that it loads."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -14,8 +15,10 @@ from agent.tools.skills import listing
 from agent.tools.skills.catalogue import Catalogue, View
 from agent.tools.skills.drafting import Drafts, scan_skill
 from agent.tools.skills.loaded import LOADED, SEEN, carried_over, read_in
+from agent.tools.toolbox import COMMANDS
 from agent.toolset import Diagnosis, Offer, Resources, Scope, Toolset
-from agent.transcript import note_entry
+from agent.transcript import Marks, note_entry
+from skills.allowed import Allowed
 from skills.format import SkillError, spelled
 from skills.shelf import Shelf, Skill
 
@@ -44,7 +47,7 @@ class Skills(Toolset):
     async def offer(self, scope: Scope) -> Offer:
         view, loaded = await self._view(scope), self._loaded(scope)
         limits = [limit for name in loaded if name in view.known and (limit := view.known[name].card.allowed)]
-        only = (lambda name: all(limit.permits(name) for limit in limits)) if limits else None
+        only = partial(_permitted, limits, scope.marks(COMMANDS)) if limits else None
         if not view.usable:
             return Offer(only=only)
         seen = {*loaded, *scope.thread_marks(LOADED), *scope.thread_marks(SEEN)} & view.usable.keys()
@@ -69,7 +72,7 @@ class Skills(Toolset):
         """Get a skill's instructions by its name, or search for skills by keywords."""
         view = await self._view(context.scope)
         if skill := view.usable.get(wanted := spelled(name.lstrip("/"))):
-            return Result(await _instructions(skill), whole=True, marks={LOADED: [wanted]})
+            return Result(await _instructions(skill), whole=True, marks=_marks(skill))
         if wanted in view.known:
             raise ToolError(_why_not(view, wanted))
         found = [f"- {s.card.name}: {s.card.description}" for s in listing.search(list(view.usable.values()), name)]
@@ -103,7 +106,17 @@ class Skills(Toolset):
             return note_entry(f"[{error}. Tell the person so.]")
         if len(shown := head(text, MAX_BRIEFED_TOKENS)) < len(text):
             shown += "\n[It goes on in the skill's SKILL.md.]"
-        return note_entry(shown, {LOADED: [name]})
+        return note_entry(shown, _marks(view.usable[name]))
+
+
+def _marks(skill: Skill) -> Marks:
+    allowed = skill.card.allowed
+    return {LOADED: [skill.card.name], COMMANDS: [allowed.commands] if allowed and allowed.commands else []}
+
+
+def _permitted(limits: Sequence[Allowed], checked: Sequence[str], tool: str) -> bool:
+    """Part of bash is granted only once it is among the marks, against which each command is then checked."""
+    return all(limit.permits(tool) or (tool == "bash" and limit.commands in checked) for limit in limits)
 
 
 async def _instructions(skill: Skill) -> str:

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from charset_normalizer import from_bytes
+from charset_normalizer.utils import iana_name
 from values import Cell
 
 MAX_BYTES = 100 << 20
 MAX_UNPACKED_BYTES = 500 << 20
 MAX_CELLS = 5_000_000
 # Among all the code pages there are, a short file is often taken for an exotic one.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252", "cp932"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp950", "cp1252", "cp932", "cp1251"]
 csv.field_size_limit(MAX_BYTES)
 
 
@@ -41,12 +42,23 @@ def read(path: Path, encoding: str | None, delimiter: str | None, sheets: Sequen
     if data.startswith(b"PK\x03\x04"):
         try:
             return list(_sheets(data, sheets))
-        except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
+        except BadInput:
+            raise
+        except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
             raise BadInput(f"This is damaged, or is not an .xlsx workbook ({error}).") from None
-    fits = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=math.inf)
-    match = max(
-        fits, key=lambda fit: fit.encoding == "utf_8", default=None
-    )  # they are ranked as prose, which this is not
+    tried = [iana_name(encoding, strict=False)] if encoding else _ENCODINGS
+    # The library's own order would read some tables in UTF-8 as Chinese, and settles a tie by the alphabet.
+    match = min(
+        from_bytes(data, cp_isolation=tried, threshold=math.inf, language_threshold=0.5),
+        key=lambda f: (
+            f.encoding != "utf_8",
+            round(f.chaos, 2),
+            -f.coherence,
+            -f.multi_byte_usage,
+            tried.index(f.encoding),
+        ),
+        default=None,
+    )
     if match is None or "\0" in str(match):
         raise BadInput("This is not CSV text in a known encoding. If it is text, name its encoding with --encoding.")
     text = str(match).lstrip("\ufeff")
