@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from hub.cli import importing, keeping, memory, schedule, skills, support, token, tui
+from hub.cli.chat import converse, once, send_command
 from hub.cli.errors import explained
 from hub.home import Home
 
@@ -14,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
+    context_settings={"terminal_width": 100},
     pretty_exceptions_enable=False,  # they can print local variables, and so keys
 )
 app.add_typer(skills.app, name="skills")
@@ -65,8 +67,6 @@ def chat(
     name: Annotated[str, typer.Option("--chat", help="Continue the conversation with this name.")] = "",
 ) -> None:
     """Talk to the agent. With --print or --json, the message may also come from standard input."""
-    from hub.cli.chat import converse, once
-
     text = " ".join(message or ())
     with explained():
         if print_ or json:
@@ -74,40 +74,36 @@ def chat(
         converse(Home(), text, name or "main")
 
 
-def _command(verb: str, words: list[str] | None) -> None:
-    from hub.cli.chat import once
-
-    with explained():
-        raise typer.Exit(once(Home(), " ".join([f"/{verb}", *(words or ())]), "admin", as_command=True))
-
-
 @app.command()
 def pair(words: Words = None) -> None:
     """List pairing requests, or answer one: CODE, CODE admin, or deny CODE."""
-    _command("pair", words)
+    send_command("/pair", words)
 
 
 @app.command()
 def unpair(number: Words = None) -> None:
     """List paired people, or take one's access away."""
-    _command("unpair", number)
+    send_command("/unpair", number)
 
 
 @app.command()
 def role(words: Words = None) -> None:
     """List people, or set someone's role: NUMBER admin, member or guest."""
-    _command("role", words)
+    send_command("/role", words)
 
 
 @app.command()
 def workspace(words: Words = None) -> None:
     """List further Slack workspaces, or change them: add, invite, or remove NAME."""
-    from hub.cli.workspace import sealed_tokens
+    if words and words[0].lower() == "add":
+        from hub.cli.workspace import sealed_tokens
 
-    _command("workspace", ["add", sealed_tokens(Home())] if words and words[0] == "add" else words)
+        with explained():
+            words = ["add", sealed_tokens(Home())]
+    send_command("/workspace", words)
 
 
 @app.command()
 def trace(reference: str) -> None:
     """Show what happened to the message with this reference."""
-    _command("trace", [reference])
+    send_command("/trace", [reference])

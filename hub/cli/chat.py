@@ -6,6 +6,9 @@ import secrets
 import sys
 from typing import TYPE_CHECKING
 
+import typer
+
+from hub.cli.errors import explained
 from hub.cli.session import Event, open_session
 from hub.home import Home, StartError
 
@@ -37,6 +40,12 @@ def once(home: Home, text: str, chat: str, *, as_json: bool = False, as_command:
         shown = "\n\n".join(map(_shown, mine))
         print(re.sub(r"\\(\W|_)", r"\1", shown) if as_command else shown, file=sys.stdout if answered else sys.stderr)
     return 0 if answered else 1
+
+
+def send_command(start: str, words: list[str] | None = None) -> None:
+    """Send a chat command as the owner, and exit."""
+    with explained():
+        raise typer.Exit(once(Home(), " ".join([start, *(words or ())]), "admin", as_command=True))
 
 
 def converse(home: Home, first: str, chat: str) -> None:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hub.cli.errors import explained
-from hub.home import Home
+from hub.cli.chat import send_command
 
 app = typer.Typer(help="Make and manage scheduled jobs.", no_args_is_help=True)
 _VERBS = {
@@ -28,11 +27,7 @@ _VERBS = {
 def _declare(verb: str, summary: str) -> None:
     @app.command(verb, help=summary, context_settings={"ignore_unknown_options": True})
     def send(words: Annotated[list[str] | None, typer.Argument(show_default=False)] = None) -> None:
-        from hub.cli.chat import once
-
-        start = {"remind": "/remind", "list": "/schedule all"}.get(verb, f"/schedule {verb}")
-        with explained():
-            raise typer.Exit(once(Home(), " ".join([start, *(words or ())]), "admin", as_command=True))
+        send_command({"remind": "/remind", "list": "/schedule all"}.get(verb, f"/schedule {verb}"), words)
 
 
 for _verb in _VERBS.items():

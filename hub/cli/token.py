@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hub.cli.chat import CONTROL, send_command
 from hub.cli.errors import explained
 from hub.home import Home, StartError
 
@@ -45,8 +46,6 @@ def list_() -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from hub.cli.chat import CONTROL
-
     table = Table("Number", "Name", "Person", "Created", "Last used", "Expires", box=None)
     query: dict[str, object] | None = {"limit": 200}
     while query:
@@ -68,7 +67,4 @@ def revoke(number: int) -> None:
 @app.command()
 def link() -> None:
     """Print a link that signs the owner in to the console once, as after a forgotten password."""
-    from hub.cli.chat import once
-
-    with explained():
-        raise typer.Exit(once(Home(), "/login", "admin", as_command=True))
+    send_command("/login")
