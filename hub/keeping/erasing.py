@@ -14,6 +14,7 @@ from hub.services import chat_erasing, people
 from hub.services.core import Actor, Hub, Problem, note, require_admin
 from skills.shelf import Shelf
 from storage import conversations, direct_erasing, files, personal, personal_words
+from storage import turns as turn_queries
 from storage.conversations import Conversation
 from storage.direct_erasing import Doomed
 from storage.personal import Subject
@@ -56,16 +57,16 @@ async def _erase(hub: Hub, who: Subject) -> None:
 
 
 async def _erase_in_group(hub: Hub, who: Subject, here: Conversation, part: Part) -> None:
-    def leave(db: Connection) -> Sequence[int]:
+    def leave(db: Connection) -> tuple[bool, Sequence[int]]:
         if to := chat_erasing.cut_off(db, hub, here, but=who.ids):
             chat_erasing.apologise(db, to)
         personal_words.withhold(db, here.id, part)
-        return direct_erasing.leave_threads(db, here)
+        return bool(turn_queries.running(db, here.id)), direct_erasing.leave_threads(db, here)
 
     db, sent = hub.db, set[str]()
-    old = await db.write(leave)
+    running, old = await db.write(leave)
     hub.shop.courier.wake(here)
-    await chat_erasing.wind_down(hub, here)
+    await chat_erasing.wind_down(hub, here, running=running)
     for thread_id, paths in (await files_in_group(hub, part)).items():
         await asyncio.to_thread(_remove, hub.shop.files.thread(thread_id), paths)
     for thread_id in old:

@@ -12,9 +12,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from sqlalchemy import Connection, Select, select
 
 from agent.memory.toolset import Memory
+from commands.voice import later
 from hub.keeping.erasing import batches, files_in_group
 from hub.services import people
-from hub.services.core import Actor, Hub, note, require_admin, require_owner
+from hub.services.core import Actor, Hub, Problem, note, require_admin, require_owner
 from skills.shelf import Shelf
 from storage import files, personal, personal_words
 from storage.personal import Subject
@@ -41,6 +42,13 @@ async def export(hub: Hub, actor: Actor, person_id: int) -> IO[bytes]:
         require_owner(actor)
     who = await hub.db.read(personal.find, person_id)
     await hub.db.write(note, actor, "person.export", f"#{person_id}", who.workspace_id)
+    try:
+        return await _written(hub, who)
+    except OSError as error:
+        raise Problem(507, later("The export could not be written: {reason}"), reason=error.strerror) from error
+
+
+async def _written(hub: Hub, who: Subject) -> IO[bytes]:
     with ExitStack() as undo:
         file = undo.enter_context(await asyncio.to_thread(hub.shop.files.temporary))
         archive = undo.enter_context(ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1))

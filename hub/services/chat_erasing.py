@@ -23,6 +23,7 @@ from storage.direct_erasing import BATCH, Doomed
 
 log = structlog.get_logger()
 WIND_DOWN_SECONDS = 5
+ELSEWHERE_SECONDS = 1  # for a turn in another process, which cannot be watched
 
 
 async def delete_conversation(hub: Hub, actor: Actor, thread_id: int) -> None:
@@ -44,7 +45,7 @@ async def erase(hub: Hub, here: Conversation, *, tell: bool = False) -> None:
 
 async def _erase(hub: Hub, here: Conversation, *, tell: bool) -> None:
     to, doomed = await hub.db.write(lambda db: (cut_off(db, hub, here), direct_erasing.halt(db, here)))
-    await wind_down(hub, here)
+    await wind_down(hub, here, running=bool(to))
     await wipe(hub.shop, doomed)
     if to and tell:  # only now, or it would go with the rest
         await hub.db.write(apologise, to)
@@ -69,9 +70,11 @@ def apologise(db: Connection, to: Recipient) -> None:
     to.queue(db, to.voice.say("I was stopped, as an admin erased part of this chat. Please ask again."), "notice")
 
 
-async def wind_down(hub: Hub, here: Conversation) -> None:
+async def wind_down(hub: Hub, here: Conversation, *, running: bool) -> None:
     """End a turn that has lost its epoch, and wait until it can write no more files."""
     hub.queue.interrupt(here.id)
+    if running and hub.shop.links.shared and here.id not in hub.queue.turns:
+        await asyncio.sleep(ELSEWHERE_SECONDS)
     with suppress(TimeoutError):
         async with asyncio.timeout(WIND_DOWN_SECONDS):
             while here.id in hub.queue.turns:

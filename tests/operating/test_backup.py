@@ -39,6 +39,13 @@ async def saved(serve, telegram, tmp_path):
     return hub, file
 
 
+async def test_a_roll_back_keeps_the_leases_of_sandboxes(saved):
+    hub, file = saved
+    (lease := hub.home / "cache/sandboxes/e2b/1-a").parent.mkdir(parents=True)
+    lease.touch()
+    assert await restore(hub.home, file, replace=True) and lease.exists()
+
+
 def repacked(file, change):
     """The backup, with `change(name, content)` giving each member's replacement."""
     with tarfile.open(file) as old, tarfile.open(other := file.with_name("other.tar.gz"), "w:gz") as new:

@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import reply, until
 from tests.operating.test_metrics import unready_for
+from tests.operating.test_person import client_of
 from tests.programs import missing
 from tests.simulators.model import Answer
 
@@ -33,11 +34,12 @@ def fill(disk):
 async def test_nothing_is_acknowledged_or_lost_and_it_recovers(disk, serve, telegram, slack, model):
     hub = await serve(telegram, slack, process=True, database={})
     await reply(slack, "1", "ref1x")
-    model.play(Answer("held back", hold=(hold := asyncio.Event())))
-    await telegram.say("9", "9", "a turn under way")
+    model.play(Answer("ack9x", hold=(hold := asyncio.Event())))  # or it is asked again, if this is not stored
+    await telegram.say("9", "9", "ref9x")
     await until(lambda: len(model.calls) == 2)
     acknowledged = set(slack.acked)
 
+    await until(lambda: not hub.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0]["busy"])  # or its log has room to spare
     fill(disk)
     hold.set()
     await telegram.say("2", "2", "ref2x", file=("notes.txt", b"my notes"))
@@ -50,8 +52,18 @@ async def test_nothing_is_acknowledged_or_lost_and_it_recovers(disk, serve, tele
 
     (disk / "filler").unlink()
     await unready_for(hub)
-    for platform, chat, text in ((telegram, "9", "held back"), (telegram, "2", "ack2x"), (slack, "3", "ack3x")):
+    for platform, chat, text in ((telegram, "9", "ack9x"), (telegram, "2", "ack2x"), (slack, "3", "ack3x")):
         await platform.wait_for(chat, text)
         await hub.idle()
         assert len(platform.bubbles[chat]) == 1
     assert [path.read_bytes() for path in disk.glob("files/threads/*/uploads/*")] == [b"my notes"]
+
+
+async def test_an_export_with_no_room_says_so_and_leaves_nothing(disk, serve, telegram):
+    hub = await serve(telegram, database={})
+    await reply(telegram, "1", "ref1x", file=("noise.bin", os.urandom(1 << 20)))
+    async with client_of(hub, 1) as owner:
+        fill(disk)
+        os.truncate(filler := disk / "filler", filler.stat().st_size - (1 << 19))
+        refusal = await owner.get("/people/2/export")
+    assert refusal.status_code == 507 and "No space" in refusal.text and not [*disk.glob("files/scratch/*")]

@@ -104,7 +104,8 @@ async def test_what_was_not_delivered_is_kept_however_old(serve, telegram, model
     hub = await serve(telegram)
     await use(telegram, model, "1", "write_file", path="/mnt/user-data/outputs/o.txt", content="made")
     await hub.idle()
-    await hub.service.db.write(lambda db: db.execute(update(metadata.tables["outbox"]).values(state=state)))
+    unsent = update(metadata.tables["outbox"]).values(state=state, parts_sent=0)
+    await hub.service.db.write(lambda db: db.execute(unsent))
     before = counts(hub, "inbox", "outbox")
     await pass_days(hub, 1000, conversation_days=1)
     assert counts(hub, "inbox", "outbox") == before
