@@ -15,6 +15,7 @@ from storage.tables.memory import passages, shelves
 
 Rows = list[Row[*tuple[Any, ...]]]
 MOST_PASSAGES = 100
+LATEST_ROWS = 1000
 _C, _T, _I = conversations.c, transcript.c, identities.c
 _CHATS = conversations.join(accounts)
 _LAST_ROW = select(func.max(_T.id)).where(_T.thread_id == threads.c.id).correlate(threads).scalar_subquery()
@@ -36,7 +37,9 @@ class Reader(NamedTuple):
     @property
     def reaches(self) -> ColumnElement[bool]:
         if not self.admin:
-            return self.owns
+            users = select(_I.user_id).where(_I.person_id == self.person_id)
+            own_ids = select(cast(_I.own_person_id, String)).where(_I.person_id == self.person_id)
+            return _C.user_id.in_(users.union(own_ids)) & self.owns  # the first half only brings in an index
         return accounts.c.workspace_id == self.workspace_id if self.workspace_id else true()
 
     @property
@@ -84,10 +87,18 @@ def newest(db: Connection, reader: Reader, sought: str, found: Collection[int], 
     """Threads whose last row is before that one. With `sought`, those that it names and those `found` by its words."""
     query = select(threads.c.id, _LAST_ROW.label("last_row")).select_from(threads.join(_CHATS))
     query = query.where(threads.c.parent_turn_id.is_(None), reader.reaches, ~IS_DELETED)
-    # Materialised, or the last row would be looked up once for each use of it.
-    used = (query.where(_matching(reader, sought, found)) if sought else query).cte().prefix_with("MATERIALIZED")
-    page = select(used.c.id).where(used.c.last_row < before if before else used.c.last_row.is_not(None))
-    return list(db.scalars(page.order_by(used.c.last_row.desc()).limit(most)))
+    query = query.where(_matching(reader, sought, found)) if sought else query
+
+    def page(among: Select[*tuple[Any, ...]], after: int) -> list[int]:
+        used = among.cte().prefix_with("MATERIALIZED")  # or the last row would be looked up once for each use of it
+        rows = select(used.c.id).where(used.c.last_row > after, used.c.last_row < before)
+        return list(db.scalars(rows.order_by(used.c.last_row.desc()).limit(most)))
+
+    # The latest rows usually fill the page, and then the other threads need not be looked at.
+    before = before or (db.scalar(select(func.max(_T.id))) or 0) + 1
+    latest = select(_T.thread_id).where(_T.id > before - LATEST_ROWS, _T.id < before).correlate(None)
+    lately = [] if sought else page(query.where(threads.c.id.in_(latest)), before - LATEST_ROWS)
+    return lately if len(lately) == most else page(query, 0)
 
 
 def with_words(db: Connection, reader: Reader, own_ids: Collection[int], terms: list[int]) -> set[int]:

@@ -190,3 +190,20 @@ async def test_a_deleted_thread_leaves_the_pages_and_a_copy_is_not_charted(serve
     assert listed["id"] not in [each["id"] for each in await items(owner, "/conversations")]
     for path in (f"/conversations/{listed['id']}", f"/messages/{run['trace']}"):
         assert (await owner.get(API + path)).status_code == 404
+
+
+async def test_the_list_is_the_same_whether_or_not_the_latest_rows_fill_a_page(
+    serve, telegram, client_for, monkeypatch
+):
+    hub = await serve(telegram)
+    for chat in "1234215":
+        await reply(telegram, chat, "hello")
+    await hub.idle()
+    owner = await client_for(hub)
+    for rows in (1, 8, 1000):
+        monkeypatch.setattr("storage.inspecting.LATEST_ROWS", rows)
+        chats, cursor = "", "0"
+        while cursor:
+            page = await ok(owner.get(f"{API}/conversations", params={"limit": 1, "cursor": cursor}))
+            chats, cursor = chats + page["items"][0]["chat"], page["next"]
+        assert chats == "51243"

@@ -3,12 +3,18 @@ import re
 from datetime import datetime
 
 import pytest
+from argon2 import PasswordHasher
 
 from hub.services import logins
 from tests.harness import reply, until
 
 PASSWORD = "correct horse battery"
 SIGNED_OUT = 0
+
+
+@pytest.fixture(autouse=True)
+def quick_hashing(monkeypatch):
+    monkeypatch.setattr(logins, "_HASHER", PasswordHasher(time_cost=1, memory_cost=64))
 
 
 def code_in(text):

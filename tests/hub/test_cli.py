@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.harness import reply, until
+from tests.harness import HUBBUB, reply, until
 from tests.simulators.model import Answer
 
 
@@ -99,3 +99,10 @@ def test_a_channel_that_is_off_is_not_imported():
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
     sdks = {"telegram", "slack_sdk", "lark_oapi", "dingtalk_stream", "discord", "nostr_sdk", "openai", "alembic"}
     assert sdks.isdisjoint(loaded)
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", HUBBUB, "--help"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert ("support-bundle" in run.stdout, loaded & {"rich", "pydantic", "sqlalchemy", "aiohttp"}) == (True, set())

@@ -395,3 +395,13 @@ async def test_a_digest_follows_a_group_that_becomes_a_supergroup(serve, telegra
     await reply(telegram, "1", "/schedule run 1")
     await hub.idle()
     assert "The office moves in May" in model.calls[0].text()
+
+
+async def test_k1_a_persons_jobs_count_against_their_allowance(serve, telegram, model, clock):
+    hub = await serve(telegram, timezone="UTC", budgets={"user_daily_tokens": 1})
+    await reply(telegram, "1", "/schedule every 10m ref1x")
+    for minute in (10, 20, 30):
+        await clock.reach(hub, f"2027-03-01 08:{minute}")
+    assert (states(hub), len(model.calls)) == (["ran", "failed", "failed"], 1)
+    assert ["It returns at" in text for text in texts(telegram, "1")[1:]] == [False, True]
+    assert "ack2x" in await reply(telegram, "2", "ref2x")

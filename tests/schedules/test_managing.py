@@ -26,31 +26,30 @@ async def test_s1_the_confirmation_has_the_rule_the_zone_and_three_times(hub, te
     assert ("每天 09:00" in told, "周二 2027-03-02 09:00" in told) == (True, True)
 
 
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        ("/schedule in 10m", "say what to do"),
-        ("/remind in 1m " + "x" * 8001, "up to 8000"),
-        ("/schedule in 1m x --zone Narnia", "Europe/Berlin"),
-        ("/schedule in 1m x --to telegram:2", "know no chat"),
-        ("/schedule in 1m x --to #nowhere", "know no chat"),
-        ("/schedule in 1m x --feeds FEEDS/gone", "HTTP 503"),
-        ("/schedule in 1m x --skip christmas", "dates to skip"),
-        ("/schedule in 1m x --skip 2027-03-01", "never run"),
-        ("/schedule in 1m x --late soon", "length of time"),
-        ("/remind in 1m x --feeds FEEDS/news", "only posts its text"),
-        ("/schedule in 1m x" + " --to me" * 7000, "at most 50000"),
-        ("/remind in 1h lunch —text Bo first", "given twice"),
-        ("/schedule pause", "Add its number"),
-        ("/schedule delete 1 2", "Nothing was done"),
-        ("/schedule delete 1", "no job 1"),
-        ("/schedule all", "Only an admin"),
-    ],
-    ids=lambda value: value[:40],
-)
-async def test_bad_input_is_refused_with_the_reason(hub, telegram, feeds, text, reason):
+REFUSED = [
+    ("/schedule in 10m", "say what to do"),
+    ("/remind in 1m " + "x" * 8001, "up to 8000"),
+    ("/schedule in 1m x --zone Narnia", "Europe/Berlin"),
+    ("/schedule in 1m x --to telegram:2", "know no chat"),
+    ("/schedule in 1m x --to #nowhere", "know no chat"),
+    ("/schedule in 1m x --feeds FEEDS/gone", "HTTP 503"),
+    ("/schedule in 1m x --skip christmas", "dates to skip"),
+    ("/schedule in 1m x --skip 2027-03-01", "never run"),
+    ("/schedule in 1m x --late soon", "length of time"),
+    ("/remind in 1m x --feeds FEEDS/news", "only posts its text"),
+    ("/schedule in 1m x" + " --to me" * 7000, "at most 50000"),
+    ("/remind in 1h lunch —text Bo first", "given twice"),
+    ("/schedule pause", "Add its number"),
+    ("/schedule delete 1 2", "Nothing was done"),
+    ("/schedule delete 1", "no job 1"),
+    ("/schedule all", "Only an admin"),
+]
+
+
+async def test_bad_input_is_refused_with_the_reason(hub, telegram, feeds):
     await reply(telegram, "2", "/remind in 1h theirs")
-    assert reason in await reply(telegram, "1", text.replace("FEEDS", feeds.url))
+    for text, reason in REFUSED:
+        assert reason in await reply(telegram, "1", text.replace("FEEDS", feeds.url)), text[:60]
     assert hub.rows("SELECT state FROM schedules") == [{"state": "active"}]
 
 
