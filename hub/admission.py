@@ -128,6 +128,8 @@ class Admission:
             try:
                 return await self._db.write(admit_all)
             except Unavailable as error:
+                if self._account.platform == accounts.DIRECT:  # its caller is told, and can try again
+                    raise
                 log.error("nothing is acknowledged until the database is back", reason=logs.reason(error))
                 await asyncio.sleep(back_off(failures := failures + 1))
             except Exception:

@@ -4,6 +4,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 
 class Seats:
+    turns_are_run = True  # by some process
+
     def holding(self, name: str) -> AbstractAsyncContextManager[None]:
         """Waits until no other process has it."""
         return nullcontext()

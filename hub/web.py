@@ -64,6 +64,8 @@ def application(
         states = {link.name: link.state for link in links.chats}
         if db.failing.is_set():
             return JSONResponse({"status": "degraded", "database": "down", "channels": states})
+        if not links.seats.turns_are_run:
+            return JSONResponse({"status": "degraded", "turns": "no process runs them", "channels": states})
         return JSONResponse({"status": "ok" if {*states.values()} <= {"up"} else "degraded", "channels": states})
 
     async def ready(_: Request) -> JSONResponse:

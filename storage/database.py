@@ -50,7 +50,10 @@ class Database(ABC):
 
     @abstractmethod
     async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """All or nothing, and on disk when it returns. If the caller is cancelled it may still commit."""
+        """All or nothing, and on disk when it returns. If the caller is cancelled it may still commit.
+
+        On PostgreSQL a query that loses a race is undone and run again.
+        """
 
     async def write_unsynced(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs

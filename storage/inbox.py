@@ -29,6 +29,11 @@ class Message(NamedTuple):
     ready_at: float
     body: dict[str, Any]
 
+    @property
+    def pause(self) -> float:
+        """What is left of its debounce, and never more, whatever the clock of the machine that stored it said."""
+        return max(0, min(self.ready_at - time.time(), self.ready_at - self.received_at))
+
 
 _C = inbox.c
 _COLUMNS = [_C[name] for name in Message._fields]
@@ -41,6 +46,7 @@ _OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE + MOST_OVERHEARD)
 _FIRST = _IN_STATE.order_by(_C.id).limit(1)
 _STOP = _IN_STATE.where(_C.kind == "stop").limit(1)
 _CHANGE = update(inbox).where(_C.id == bindparam("row"))
+_FORGET = _CHANGE.where(_C.state == "overheard").values(state="ignored", body={})
 _CLOSE = _CHANGE.where(_C.state == "waiting", _C.kind != "message")
 
 
@@ -164,7 +170,7 @@ def forget_overheard(db: Connection, conversation_id: int, before: int) -> None:
 
 def _forget(db: Connection, lines: Sequence[Message]) -> None:
     for line in lines:  # the row stays, so that a redelivery is still recognised
-        db.execute(_CHANGE, {"row": line.id, "state": "ignored", "body": {}})
+        db.execute(_FORGET, {"row": line.id})
 
 
 def prune(db: Connection, before: float) -> int:

@@ -21,8 +21,18 @@ except ImportError as error:
 
 SERVICE_LOCK = 0x48554242  # shared by the services, and exclusive for whatever must be alone
 BAD_DATA = ("22", "23", "54")  # a value, a constraint or a size: any other failure may pass
-FAILURES = (OSError, PoolTimeout, DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, StorageError)
-CONNECT_SECONDS = 10
+RACES = ("23505", "40P01")  # a rival made the same row first, or a deadlock
+TRIES = 3
+FAILURES: tuple[type[Exception], ...] = (
+    OSError,
+    PoolTimeout,
+    DBAPIError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    StorageError,
+)
+FAILURES += (asyncpg.InternalClientError,)  # what a session that is ended in mid-use may raise
+CONNECT_SECONDS, STATEMENT_SECONDS = 10, 60
 IS_MEMBER = "SELECT 1 FROM processes WHERE name = current_setting('application_name') AND NOT gone"
 
 
@@ -44,8 +54,11 @@ class Postgres(Database):
     async def connect(self) -> asyncpg.Connection:
         """A take-over marks a process and then ends its sessions, so it has none left and gets no more."""
         # asyncpg reads the URL itself, so that libpq's options such as sslmode work.
+        patience = STATEMENT_SECONDS if self.member else None  # a fail-over can leave a socket open and silent
         named = {"application_name": self.process}
-        session = await asyncpg.connect(self.url, server_settings=named, timeout=CONNECT_SECONDS)
+        session = await asyncpg.connect(
+            self.url, server_settings=named, timeout=CONNECT_SECONDS, command_timeout=patience
+        )
         try:
             if self.member and not await session.fetchval(IS_MEMBER):
                 self.shut_out.set()
@@ -63,6 +76,7 @@ class Postgres(Database):
                 if not only_read:
                     await connection.run_sync(_migrate_alone)
             if not only_read:
+                await opened._writer.dispose()  # its session has no time limit
                 await opened._lock()
         except FAILURES as error:
             await opened.close()
@@ -100,14 +114,17 @@ class Postgres(Database):
             session.add_termination_listener(lambda _: self.failing.set())
             self._holder = session
 
-    async def _run(self, engine: AsyncEngine, query: Callable[[Connection], T]) -> T:
+    async def _run(self, engine: AsyncEngine, query: Callable[[Connection], T], tries: int = TRIES) -> T:
         try:
             if self._holder and self._holder.is_closed():  # the server restarted, and the lock went with the session
                 await self._lock()
             async with engine.begin() as connection:
                 return await connection.run_sync(query)
         except FAILURES as error:
-            if isinstance(error, DBAPIError) and (getattr(error.orig, "sqlstate", "") or "").startswith(BAD_DATA):
+            state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+            if state in RACES and tries > 1:
+                return await self._run(engine, query, tries - 1)
+            if state.startswith(BAD_DATA):
                 raise
             raise self._unavailable(error) from error
 

@@ -72,6 +72,10 @@ def finish(db: Connection, turn_id: int, ending: str, error: str = "", changed: 
     db.execute(_CHANGE, {"turn": turn_id, "state": ending, "error": error, "finished_at": time.time(), **files})
 
 
+def was_stopped(db: Connection, turn_id: int) -> bool:
+    return db.scalar(select(_C.state).where(_C.id == turn_id)) in ("stopped", None)
+
+
 def report(db: Connection, turn_id: int) -> Row[*tuple[Any, ...]]:
     return db.execute(select(turns).where(_C.id == turn_id)).one()
 

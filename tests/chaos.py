@@ -12,13 +12,14 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from tests.benchmark.measure import UncheckedTelegram
+from tests.benchmark.measure import REFS, UncheckedTelegram
 from tests.harness import Process
 from tests.programs import running_postgres
-from tests.simulators.model import Model
+from tests.simulators.model import Answer, Model
 from tests.simulators.slack import Slack
 
-FAULTS = ("lost", "out of order", "two turns at once", "doubled")
+FAULTS = ("lost", "out of order", "two turns at once", "doubled", "left unfinished", "errors", "violations")
+EXCUSED = "doubled after an unknown outcome, on Telegram"
 STALL_SECONDS = 120
 
 
@@ -27,7 +28,17 @@ class WatchfulModel(Model):
 
     def __init__(self):
         super().__init__()
-        self.open, self.overlaps, self.words = Counter(), [], 3
+        self.open, self.overlaps, self.words, self.script = Counter(), [], 3, self._answer
+
+    def _answer(self, call):
+        """A fifth of the threads get a tool call, and a fifth an answer slow enough for previews."""
+        kind, answer = int(re.search(r"thread(\d+)x", call.text())[1]) // 2 % 5, self.acknowledge(call)
+        self.think, self.talk = 0.1, 0.1
+        if kind == 0 and call.body["messages"][-1]["role"] == "user":
+            return Answer(tool=("write_file", {"path": "note.txt", "content": "plum"}))
+        if kind == 1:  # the acknowledgements come last and together, so that no preview passes for an answer
+            self.talk, answer.pieces = 1.2, [*"thinking ", answer.text]
+        return answer
 
     async def _complete(self, request):
         thread = re.search(r"thread\d+x", await request.text())[0]
@@ -50,12 +61,11 @@ class Chaos:
         self.free, self.restarting = list(hubs), asyncio.Lock()
 
     async def talk(self, messages, threads, rate):
-        self.sent = {((self.telegram, self.slack)[chat % 2], str(chat)): [] for chat in range(1, threads + 1)}
-        places, began = list(self.sent), time.monotonic()
+        places, began = [((self.telegram, self.slack)[n % 2], str(n)) for n in range(1, threads + 1)], time.monotonic()
         for number in range(messages):
-            platform, chat = self.chance.choice(places)
-            self.sent[platform, chat].append(number)
-            await platform.say(chat, chat, f"thread{chat}x ref{number}x")
+            platform, chat = places[number] if number < threads else self.chance.choice(places)
+            self.sent.setdefault((platform, chat), []).append(ref := next(REFS))
+            await platform.say(chat, chat, f"thread{chat}x ref{ref}x")
             await asyncio.sleep(began + number / rate - time.monotonic())
 
     async def disturb(self, talking, pause):
@@ -69,15 +79,17 @@ class Chaos:
                     running.create_task(fault())
 
     async def _to_a_process(self, name, harm):
-        if self.free:
-            hub = self.free.pop(self.chance.randrange(len(self.free)))
-            self.done[name] += 1
-            await harm(hub)
-            while (await hub.health())["status"] == "absent":
-                if hub.process.returncode is not None:  # as a supervisor would, also if the database was down
-                    await hub.start()
-                await asyncio.sleep(0.2)
-            self.free.append(hub)
+        while not self.free:
+            await asyncio.sleep(0.1)
+        hub = self.free.pop(self.chance.randrange(len(self.free)))
+        self.done[name] += 1
+        self.done["errors"] += hub.process.returncode is not None  # it died by itself
+        await harm(hub)
+        while (await hub.health())["status"] == "absent":
+            if hub.process.returncode is not None:  # as a supervisor would, also if the database was down
+                await hub.start()
+            await asyncio.sleep(0.2)
+        self.free.append(hub)
 
     async def kill(self):
         await self._to_a_process("kill -9", lambda hub: hub.signal(signal.SIGKILL))
@@ -86,10 +98,12 @@ class Chaos:
         await self._to_a_process("SIGTERM", lambda hub: hub.signal(signal.SIGTERM))
 
     async def freeze(self):
+        seconds = (8, 1, 12, 4)[self.done["SIGSTOP"] % 4] if self.postgres else 1
+
         async def harm(hub):
             with suppress(ProcessLookupError):
                 hub.process.send_signal(signal.SIGSTOP)
-                await asyncio.sleep(self.chance.choice([1, 4, 8, 12]))
+                await asyncio.sleep(seconds)
                 self.thawed_at.append(time.monotonic())
                 hub.process.send_signal(signal.SIGCONT)
             await asyncio.sleep(2)
@@ -150,12 +164,13 @@ class Chaos:
             if left != (left := len(self.missing()[0])):
                 moved_at = time.monotonic()
             await asyncio.sleep(0.5)
-        await self.hubs[0].idle()
+        with suppress(TimeoutError):
+            await self.hubs[0].idle()
 
     def verdict(self):
         lost, aside = self.missing()
         unknown = self.numbers("SELECT body FROM outbox WHERE maybe_doubled")
-        found = Counter(dict.fromkeys([*FAULTS, "doubled after an unknown outcome, on Telegram"], 0))
+        found = Counter(dict.fromkeys([*FAULTS, EXCUSED], 0))
         found.update({"lost": len(lost), "set aside after three crashes, and told": len(aside)})
         for (platform, chat), sent in self.sent.items():
             answers = self.answers(platform, chat)
@@ -164,21 +179,30 @@ class Chaos:
                 print(f"{platform.name} {chat} was sent {sent}, and answered {answers}")
             for number in (number for number, times in Counter(answers).items() if times > 1):
                 excused = platform is self.telegram and number in unknown
-                found["doubled after an unknown outcome, on Telegram" if excused else "doubled"] += 1
+                found[EXCUSED if excused else "doubled"] += 1
+        rows, logs = self.hubs[0].rows, "".join(hub.log for hub in self.hubs)
+        told = sum(platform.transcript(chat).count("set it aside") for platform, chat in self.sent)
+        found["lost"] += max(0, len(rows("SELECT 1 FROM turns WHERE state = 'set_aside'")) - told)
+        found["errors"] += len(aside) > sum(map(len, self.sent.values())) / 20
+        found["errors"] += len(
+            re.findall("skipped a message|turn failed|background work failed|could not deliver", logs)
+        )
+        found["left unfinished"] += len(rows("SELECT 1 FROM turns WHERE state NOT IN ('answered', 'set_aside')"))
+        found["left unfinished"] += len(rows("SELECT 1 FROM outbox WHERE state <> 'sent'"))
+        found["violations"] += len(self.telegram.violations + self.slack.violations)
+        found["take-overs from a frozen process"] = logs.count('"frozen": true')
+        found["take-overs from a dead one"] = logs.count('"frozen": false')
         # A thawed process may still send the request that it had ready. It can store nothing of the answer.
         found["two turns at once"] += sum(
             not any(0 <= at - t < 1 for t in self.thawed_at) for at in self.model.overlaps
         )
-        earlier = "LAG(finished_at) OVER (PARTITION BY conversation_id ORDER BY id) AS before"
-        overlapping = f"SELECT 1 FROM (SELECT started_at, {earlier} FROM turns) AS t WHERE started_at < before"
-        found["two turns at once"] += len(self.hubs[0].rows(overlapping))
-        return dict(found) | dict(self.done)
+        found.update(self.done)
+        return dict(found)
 
 
 async def run(home, postgres, *, messages, threads, rate, pause, seed):
     """On three processes, or on one with SQLite if there is no `postgres`. Returns the counts."""
     servers = telegram, slack, model = UncheckedTelegram(), Slack(rate_limits=False), WatchfulModel()
-    model.think, model.talk = 0.1, 0.1
     async with AsyncExitStack() as stack:
         for server in servers:
             await server.start()
@@ -196,7 +220,9 @@ async def run(home, postgres, *, messages, threads, rate, pause, seed):
         await chaos.disturb(talking, pause)
         await talking
         await chaos.settle()
-        return chaos.verdict() | {"violations": len(telegram.violations + slack.violations)}
+        await chaos.talk(threads, threads, 10 * rate)  # with no later fault or message to wake what is stuck
+        await chaos.settle()
+        return chaos.verdict()
 
 
 def main():
@@ -208,7 +234,7 @@ def main():
     with running_postgres(synced=True) as postgres, tempfile.TemporaryDirectory() as folder:
         found = asyncio.run(run(options.pop("keep") or Path(folder, "home"), postgres, **options))
     print(*(f"{count:6} {what}" for what, count in found.items()), sep="\n")
-    sys.exit(any(found[each] for each in (*FAULTS, "violations")))
+    sys.exit(any(found[each] for each in FAULTS))
 
 
 if __name__ == "__main__":

@@ -50,9 +50,15 @@ async def running():
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     with running_postgres() as server:
         yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    yield postgres_server
+    postgres_server.take_back()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -13,6 +13,17 @@ import pytest
 
 from tests.harness import free_port
 
+EMPTY = """DO $$ DECLARE each record; BEGIN
+    PERFORM pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid();
+    DELETE FROM dbos.workflow_status;
+    SET session_replication_role = replica;  -- so that foreign keys do not dictate an order
+    FOR each IN SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'alembic_version' LOOP
+        EXECUTE format('DELETE FROM %I', each.tablename);
+    END LOOP;
+    PERFORM setval(quote_ident(sequencename), 1, false) FROM pg_sequences WHERE schemaname = 'public';
+END $$"""
+
 
 def missing(reason):
     """Skip the test, or fail it where everything is meant to be installed."""
@@ -27,7 +38,7 @@ def program(name, *folders):
 
 class Postgres:
     def __init__(self, folder, synced):
-        self._synced = synced
+        self._synced, self._spare, self._lent = synced, [], []
         self._bin = Path(program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))).parent
         self._folder, self._port = folder, free_port()
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
@@ -52,8 +63,20 @@ class Postgres:
         return f"postgresql://hubbub@127.0.0.1:{self._port}/{name}"
 
     def ready_database(self):
-        """With its tables made, which saves each test a second."""
-        return self.new_database(self._template)
+        """With its tables made and empty. Making a database takes ten times as long as emptying a used one."""
+        import psycopg
+
+        if self._spare:
+            with psycopg.connect(url := self._spare.pop(), autocommit=True) as db:
+                db.execute(EMPTY)
+                db.execute("UPDATE alembic_version SET version_num = %s", [self._revision])
+        else:
+            url = self.new_database(self._template)
+        self._lent.append(url)
+        return url
+
+    def take_back(self):
+        self._spare, self._lent = self._spare + self._lent, []
 
     @cached_property
     def _template(self):
@@ -65,6 +88,7 @@ class Postgres:
         run_dbos_database_migrations(url := self.new_database())
         with create_engine(url.replace("postgresql", "postgresql+psycopg"), poolclass=NullPool).begin() as db:
             migrate(db)
+            self._revision = db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
         return url.rpartition("/")[2]
 
 

@@ -32,6 +32,7 @@ class Dispatch:
         self._new: dict[int, None] = {}
         self._stirred = asyncio.Event()
         self._unheld: set[str] = set()
+        self._giving_way: set[int] = set()  # to others, since every slot is taken
         queue.has_work, queue.has_room = self._submit, self._has_room
         self._lingering: set[int] = set()
         db.news.on("work", self._heard)
@@ -78,13 +79,15 @@ class Dispatch:
                 await self._queue.turns.settled(conversation_id)
         finally:
             self._give_back(self._held.pop(conversation_id, None))
-        if self._queue.draining:
+        if self._queue.draining or conversation_id in self._giving_way:
+            self._giving_way.discard(conversation_id)
             self._submit(conversation_id)
 
     async def _lingers(self, conversation_id: int) -> bool:
         """A while longer, if it has a page or an outside agent open here. Such ones take at most half of the slots."""
         threads = {thread for toolset in self._queue.desk.toolsets for thread in toolset.open_threads()}
-        if not threads or self._queue.draining or len(self._lingering) >= self._limits.max_turns // 2:
+        leaving = self._queue.draining or conversation_id in self._giving_way
+        if not threads or leaving or len(self._lingering) >= self._limits.max_turns // 2:
             return False
         self._lingering.add(conversation_id)
         try:
@@ -105,8 +108,12 @@ class Dispatch:
 
     def _has_room(self, conversation_id: int, share: Hashable) -> bool:
         """One that had to wait here would keep its slot from other chats, so it waits outside the engine."""
-        if (before := self._held.get(conversation_id)) == share:
-            return True
+        if before := self._held.get(conversation_id):  # it has had a go
+            if len(self._held) >= self._limits.max_turns and conversation_id not in self._lingering:
+                self._giving_way.add(conversation_id)
+                return False
+            if before == share:
+                return True
         if not self._room_in(share):
             self._turned_away[share][conversation_id] = None
             return False

@@ -16,7 +16,7 @@ from dbos._error import DBOSException
 from sqlalchemy import create_engine
 
 from storage import engine
-from storage.postgres import CONNECT_SECONDS, IS_MEMBER, Postgres
+from storage.postgres import CONNECT_SECONDS, IS_MEMBER, STATEMENT_SECONDS, Postgres
 
 POLL_SECONDS = 0.25  # behind the notifications
 STOP_SECONDS = 2  # it has no heartbeat by then
@@ -33,7 +33,13 @@ class Engine:
         """Under the same fence as our own sessions. DBOS retries a database's errors for ever, but not these."""
         if self._closed:
             raise RuntimeError("Hubbub is stopping")
-        session = psycopg.connect(self._db.url, application_name=self._db.process, connect_timeout=CONNECT_SECONDS)
+        session = psycopg.connect(
+            self._db.url,
+            application_name=self._db.process,
+            connect_timeout=CONNECT_SECONDS,
+            keepalives_idle=CONNECT_SECONDS,
+            tcp_user_timeout=1000 * STATEMENT_SECONDS,
+        )
         if not session.execute(IS_MEMBER).fetchone():
             session.close()
             raise RuntimeError("the other processes have taken over from this one")
@@ -55,7 +61,8 @@ class Engine:
         )
         self._polling = DBOS(config=config).background_thread_stop_events
 
-        @DBOS.workflow(name=engine.WORKFLOW, max_recovery_attempts=10)
+        # The queue sets aside a turn that keeps crashing, whereas DBOS would drop the whole conversation.
+        @DBOS.workflow(name=engine.WORKFLOW, max_recovery_attempts=None)
         async def drain(conversation_id: int) -> None:
             if task := asyncio.current_task():  # it ends once DBOS has freed the partition
                 task.add_done_callback(lambda _: self.wake())

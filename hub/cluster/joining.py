@@ -24,7 +24,7 @@ class Cluster:
         self._wire = Wire(db, shop.background)
         self._dispatch = Dispatch(db, queue, config.settings.queue, works=runs_turns)
         shop.links.shared = True
-        shop.links.seats = self.membership = Membership(db, shop.links, self._recover)
+        shop.links.seats = self.membership = Membership(db, shop.links, self._recover, works=runs_turns)
         shop.preview = Relays(db.news, shop.links, shop.preview).open
 
     @asynccontextmanager
@@ -39,8 +39,8 @@ class Cluster:
             stack.push_async_callback(self._leave)
             stack.push_async_callback(self._dispatch.engine.close)
             stack.push_async_callback(self._own_work.close)
-            self._own_work.spawn(self._wire.run())
-            self._own_work.spawn(self.membership.run())
+            self._own_work.spawn(forever(self._wire.run))
+            self._own_work.spawn(forever(self.membership.run))
             yield
 
     async def start(self) -> None:

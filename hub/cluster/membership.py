@@ -35,9 +35,9 @@ def _mark(home: Path) -> str:
 
 
 class Membership(Seats):
-    def __init__(self, db: Postgres, links: Links, recover: Callable[[str], Awaitable[None]]) -> None:
+    def __init__(self, db: Postgres, links: Links, recover: Callable[[str], Awaitable[None]], *, works: bool) -> None:
         """`recover` frees the work of a process that can no longer write."""
-        self._db, self._links, self._recover = db, links, recover
+        self._db, self._links, self._recover, self._works = db, links, recover, works
         self.peers: list[Process] = []
         self.leaving = False
         self._holders: dict[str, str] = {}
@@ -50,7 +50,7 @@ class Membership(Seats):
         self.peers = [each for each in await self._db.apart(cluster.everyone) if each.connected and not each.gone]
         if any(each.home != mark for each in self.peers):
             raise StartError(f"the other processes on this database do not share {home}: mount one folder for all")
-        await self._db.apart(cluster.join, self._db.process, mark)
+        await self._db.apart(cluster.join, self._db.process, mark, works=self._works)
         self._db.member = True
 
     async def leave(self) -> None:
@@ -79,6 +79,9 @@ class Membership(Seats):
         self._beat_at = began
         self.peers = [each for each in await self._db.apart(cluster.everyone) if each.name != me]
         self._holders = await self._db.apart(cluster.holders)
+        if time.monotonic() - began > 2 * BEAT_SECONDS:  # the database stalled, for the others too
+            self._troubled_at = time.monotonic()
+        self.turns_are_run = self._works or any(each.works and not each.gone for each in self.peers)
         theirs = {name: state for each in self.peers for name, state in each.channels.items()}
         for link in self._links.chats:
             if link.standing_by:
@@ -98,10 +101,13 @@ class Membership(Seats):
         return peer.gone or silence > (FROZEN_SECONDS if peer.connected else CRASHED_SECONDS)
 
     async def _take_over(self, peer: Process) -> None:
+        if not await self._db.apart(cluster.mark_gone, peer.name, CRASHED_SECONDS):
+            return
         if not peer.gone:
-            log.warning("taking over from a silent process", process=peer.name, seconds=round(peer.silent_for, 1))
-        await self._db.apart(cluster.mark_gone, peer.name)
+            log.warning("taking over from a silent process", process=peer.name, frozen=peer.connected)
         if await self._db.apart(cluster.end_sessions, peer.name):
+            if peer.connected:
+                await self._db.apart(cluster.doubt_sends, peer.name)
             await self._recover(peer.name)
             await self._db.apart(cluster.forget, peer.name)
             self._changed()

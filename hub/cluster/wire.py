@@ -18,7 +18,7 @@ from storage.postgres import FAILURES, Postgres
 log = structlog.get_logger()
 CHANNEL = "hubbub"
 PIECE = 7800  # a notification holds 8,000 bytes
-LONGEST_PAUSE = 1.0
+LONGEST_PAUSE, QUIET_SECONDS, ANSWER_SECONDS = 1.0, 2.0, 5.0
 # One transaction's notifications arrive together and in order, but equal ones are folded, hence each piece's number.
 _NOTIFY = f"SELECT pg_notify('{CHANNEL}', piece) FROM unnest($1::text[]) AS piece"
 _LOCK = "SELECT pg_{}(hashtextextended($1, 0))"
@@ -43,7 +43,7 @@ class Wire:
         session = await self._db.connect()
         try:
             session.add_termination_listener(lambda _: self._stirred.set())
-            await session.add_listener(CHANNEL, self._notified)
+            await asyncio.wait_for(session.add_listener(CHANNEL, self._notified), ANSWER_SECONDS)
         except BaseException:
             session.terminate()
             raise
@@ -62,7 +62,8 @@ class Wire:
                     await self.open()
                     failures = 0
                     self.everyone_missed()
-                await self._stirred.wait()
+                with suppress(TimeoutError):  # an empty message shows whether the session still answers
+                    await asyncio.wait_for(self._stirred.wait(), QUIET_SECONDS)
                 await self.flush()
             except FAILURES:
                 self.close()
@@ -77,13 +78,19 @@ class Wire:
         text, self._unsent = json.dumps(self._unsent), []
         starts = range(0, len(text), PIECE)
         pieces = [f"{self._db.process} {starts[-1] - start} {text[start : start + PIECE]}" for start in starts]
-        await self._ask(_NOTIFY, pieces)
+        await self._ask(_NOTIFY, pieces if text != "[]" else [])
 
     async def _ask(self, statement: str, value: object) -> object:
         async with self._using:
             if not self._session:
                 raise ConnectionError("the database is down")
-            return (await self._session.fetch(statement, value))[0][0]  # fetchval would stop at the first row
+            try:
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    rows = await self._session.fetch(statement, value)  # fetchval would stop at the first row
+            except TimeoutError:
+                self.close()
+                raise
+            return rows and rows[0][0]
 
     def _notified(self, session: object, pid: int, channel: str, payload: str) -> None:
         sender, left, piece = payload.split(" ", 2)

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 class Courier:
     def __init__(self, db: Database, links: Links, files: Files, sealer: Sealer) -> None:
         self._sealer = sealer
-        self._db, self._links, self._files = db, links, files
+        self._db, self.links, self._files = db, links, files
         self.lanes: Lanes[tuple[int, str]] = Lanes(self._step)
         self.previewing: dict[int | None, asyncio.Task[Any]] = {}  # calls that change a message, by inbox id
         self.draining = asyncio.Event()
@@ -40,13 +40,13 @@ class Courier:
         self.wake_chat(conversation.account.id, conversation.chat)
 
     def wake_chat(self, account_id: int, chat: str) -> None:
-        if (link := self._links.by_account.get(account_id)) and isinstance(link.channel, Direct):
+        if (link := self.links.by_account.get(account_id)) and isinstance(link.channel, Direct):
             link.channel.stored(chat)
         elif not self._wake_if_held(account_id, chat):
             self._db.news.tell("outbox", account_id, chat)
 
     def _wake_if_held(self, account_id: int, chat: str) -> bool:
-        if held := bool(self._links.holding(account_id)):  # else `resume` is called when it arrives
+        if held := bool(self.links.holding(account_id)):  # else `resume` is called when it arrives
             self.lanes.wake((account_id, chat))
         return held
 
@@ -61,7 +61,7 @@ class Courier:
 
     async def _step(self, lane: tuple[int, str]) -> bool:
         account_id, chat = lane
-        if not (link := self._links.holding(account_id)):
+        if not (link := self.links.holding(account_id)):
             return False
         if wait := link.pacing.paused_for(chat):
             with suppress(TimeoutError):
@@ -88,7 +88,7 @@ class Courier:
 
     async def _attempt(self, link: Link, letter: Letter) -> bool:
         account_id, chat = lane = letter.account_id, letter.chat
-        attempt = Attempt(self._db, link, letter, self._links.seats)
+        attempt = Attempt(self._db, link, letter, self.links.seats)
         try:
             await attempt.run(self._files)
         except Unavailable:

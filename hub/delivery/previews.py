@@ -179,6 +179,7 @@ class Previews:
             preview = Preview(
                 key=bubble.key, text=text, document=document, status=status, shown=bubble.shown[0], handle=bubble.handle
             )
+            await self._courier.links.seats.sure()
             bubble.handle = await channel.preview(self._to, preview)
             bubble.shown, bubble.shown_at = (text, status), time.monotonic()
 

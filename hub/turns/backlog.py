@@ -6,6 +6,7 @@ from collections import OrderedDict
 from hub.tasks import Lanes
 from hub.turns.gate import Gate
 
+SHORT_LINE = 8  # may wait for a slot, first come first served
 PAUSE_SECONDS = 0.002  # and so at most one for each round of a busy event loop
 
 
@@ -17,7 +18,7 @@ class Backlog:
         self.feeder: Lanes[None] = Lanes(self._feed)
 
     def add(self, conversation_id: int) -> None:
-        if conversation_id in self._lanes or (not self._waiting and len(self._lanes) < self._gate.most):
+        if conversation_id in self._lanes or (not self._waiting and len(self._lanes) < self._gate.most + SHORT_LINE):
             self._lanes.wake(conversation_id)
         else:
             self._waiting[conversation_id] = None

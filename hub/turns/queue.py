@@ -1,7 +1,6 @@
 """Drains each conversation's inbox in order, one turn at a time."""
 
 import asyncio
-import time
 from collections.abc import Callable, Container, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
@@ -53,7 +52,6 @@ class Queue:
         self._running: dict[int, asyncio.Task[None]] = {}  # by conversation
         self._counted: dict[int, turns.Turn] = {}  # unfinished turns that this process has started
         self._giving_way: set[int] = set()  # conversations whose job is only waiting or reading
-        self.interrupt = shop.db.news.everywhere("interrupt", self._interrupt_here)
         self._make_way = shop.db.news.everywhere("make way", self._make_way_here)
         self.desk = Desk(shop, config, agent.toolsets, self.interrupt)
         self.turns: Lanes[int] = Lanes(self._step)
@@ -64,6 +62,7 @@ class Queue:
         self.has_work: Callable[[int], None] = self._backlog.add
         self.has_room: Callable[[int, Hashable], bool] = lambda conversation_id, share: True
         shop.db.news.on("express", self._hurry_if_held)
+        shop.db.news.on_change("interrupt", self._interrupt_the_stopped)
 
     def submit(self, conversation_id: int) -> None:
         self.has_work(conversation_id)
@@ -112,12 +111,25 @@ class Queue:
             for turn in [*self._counted.values()]:
                 await self._db.write(turns.set_attempts, turn.id, turn.attempts - 1)
 
+    def interrupt(self, conversation_id: int) -> None:
+        self._interrupt_here(conversation_id)
+        self._db.news.tell("interrupt", conversation_id)
+
+    async def _interrupt_the_stopped(self, *named: int) -> None:
+        """The news may be late or lost, so the database says which turns those are."""
+        for each, turn in [(each, self._counted.get(each)) for each in named or self._counted]:
+            if (not turn or await self._db.read(turns.was_stopped, turn.id)) and self._counted.get(each) is turn:
+                self._interrupt_here(each)
+
     def _interrupt_here(self, conversation_id: int) -> None:
         self._counted.pop(conversation_id, None)
         if task := self._running.get(conversation_id):
             task.cancel()
 
     async def _express_step(self, conversation_id: int) -> bool:
+        links = self._shop.links
+        if links.shared and not links.holding((await self._db.read(conversations.get, conversation_id)).account.id):
+            return False
         if row := await self._db.read(inbox.next_express, conversation_id):
             await self.desk.handle(row)
             if row.kind == "stop":
@@ -131,15 +143,15 @@ class Queue:
         if (chat := (conversation.account.id, conversation.chat)) in self.jobs.posting:
             await self.jobs.settle(chat)
         first = await self._db.read(inbox.get, interrupted.inbox_id) if interrupted else head[0]
-        if not self.has_room(conversation_id, JOBS if first.kind == "job" else chat):
+        if not interrupted and not self.has_room(conversation_id, JOBS if first.kind == "job" else chat):
             return False
         alone = interrupted is not None and interrupted.attempts == ALONE_AFTER
         if first.kind == "job":
             await self._supervise(conversation, self.jobs.carry_out(conversation, first, alone=alone))
         elif first.kind == "command":
             await self.desk.handle(first)
-        elif head and (early := head[-1].ready_at - time.time()) > 0:
-            await asyncio.sleep(min(early, head[-1].ready_at - head[-1].received_at))
+        elif head and (pause := head[-1].pause):
+            await asyncio.sleep(pause)
         else:
             await self._supervise(conversation, self._work(conversation, head, alone=alone))
             await asyncio.sleep(0)  # its answer leaves before we look for more

@@ -1,7 +1,6 @@
 """One turn: holds the conversation's epoch, and stores what the agent does."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,7 +102,7 @@ class Turn:
             if conversations.epoch(db, self._conversation.id) != self._claim.epoch:
                 raise StaleEpoch
             done.append(change(db))
-            return done[0]
+            return done[-1]
 
         done: list[T] = []
         failures = 0
@@ -155,7 +154,7 @@ class Turn:
     def _joining(self, db: Connection) -> list[Message]:
         head = inbox.head(db, self._conversation.id)
         mine = head and head[0].kind == "message" and head[0].person_id == self._claim.turn.person_id
-        return head if mine and head[-1].ready_at <= time.time() else []
+        return head if mine and not head[-1].pause else []
 
     async def record(
         self, entries: Sequence[Entry], *, usage: Usage | None = None, text: str = "", files: Sequence[SharedFile] = ()

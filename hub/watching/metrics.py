@@ -1,5 +1,6 @@
 """/metrics. Figures are read when they are asked for, so a turn pays nothing for them."""
 
+import asyncio
 import secrets
 import time
 from collections import Counter
@@ -46,6 +47,7 @@ async def respond(shop: Workshop, config: Config, readiness: Readiness, request:
     families = [
         *PROCESS_COLLECTOR.collect(),
         _family("ready", "Whether this process is ready.", "", {(): not obstacles}),
+        _family("tasks", "The asyncio tasks of this process.", "", {(): len(asyncio.all_tasks())}),
         _family("channel_state", "1 for each channel's state, as this process sees it.", "channel state", states),
     ]
     for figures in (_queues, _turns, _deliveries, _spending) if "database" not in obstacles else ():

@@ -9,6 +9,7 @@ processes = table(
     column("name", Text),  # also its sessions' application_name
     column("home", Text),  # the mark that it found in its home folder
     column("beat_at", Double),  # by the database's clock
+    column("works", Boolean),  # it runs turns
     column("gone", Boolean, False),
     column("channels", JSON),  # the state and reason of each one that it holds
     UniqueConstraint("name"),

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import signal
 
+import asyncpg
 import httpx
 import pytest
 
@@ -119,11 +121,15 @@ async def test_the_channel_and_the_turn_are_taken_over(cluster, telegram, model,
     model.play(Answer("from the first", hold=(hold := asyncio.Event())))
     await telegram.say("1", "1", "ref1x")
     await until(lambda: model.calls)
+    first.process.send_signal(harm)
+    await telegram.say("2", "2", "ref2x")
+
+    async def nobody_runs_turns():
+        return "turns" in await second.health()
+
+    await until(nobody_runs_turns)
     await (third := first.peer("--only", "turns")).start()
     try:
-        await third.connected()
-        first.process.send_signal(harm)
-        await telegram.say("2", "2", "ref2x")
         await telegram.wait_for("1", "ack1x")
         await telegram.wait_for("2", "ack2x")
         if harm == signal.SIGSTOP:
@@ -161,6 +167,47 @@ async def test_a_rolling_restart_loses_nothing(cluster, telegram, model):
     await until(lambda: not hubs[0].rows("SELECT 1 FROM dbos.workflow_status"))
 
 
+async def test_work_that_a_dead_process_never_announced_is_found(cluster, telegram, model):
+    first, second = await cluster([telegram], "", "turns")
+    await reply(telegram, "1", "ref1x")
+    await first.idle()
+    await until(lambda: not first.rows("SELECT 1 FROM dbos.workflow_status WHERE status = 'PENDING'"))
+    first.rows("UPDATE outbox SET state = 'pending', parts_sent = 0")  # as if committed, with no news of it yet
+    await second.signal(signal.SIGKILL)
+    await until(lambda: len(texts(telegram, "1")) == 2)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can freeze one of the server's sessions")
+async def test_a_stop_arrives_although_the_workers_listener_has_gone_silent(cluster, telegram, model):
+    front, _ = await cluster([telegram], "channels", "turns")
+    model.play(Answer("slow", hold=asyncio.Event()))
+    await telegram.say("1", "1", "go")
+    await until(lambda: model.calls)
+    listener = "SELECT pid FROM pg_stat_activity JOIN processes ON name = application_name WHERE works AND query LIKE ?"
+    [session] = await until(lambda: front.rows(listener, "SELECT pg_notify%"))
+    os.kill(session["pid"], signal.SIGSTOP)
+    try:
+        assert "Stopped" in await reply(telegram, "1", "/stop")
+        assert "ack1x" in await reply(telegram, "1", "ref1x")
+    finally:
+        os.kill(session["pid"], signal.SIGCONT)
+
+
+async def test_a_message_survives_a_rival_that_makes_the_same_person(serve, postgres, telegram):
+    hub = await serve(telegram, database={"url": postgres.ready_database()})
+    rival = await asyncpg.connect(hub.database_url)
+    async with rival.transaction():
+        await rival.execute("""
+            WITH made AS (INSERT INTO people (workspace_id, name, role, language, locale)
+                VALUES (1, 'Ana', 'member', '', '') RETURNING id)
+            INSERT INTO identities (workspace_id, realm, user_id, person_id, own_person_id, paired, standing)
+                SELECT 1, 'telegram', '1', id, id, false, '' FROM made""")
+        await telegram.say("1", "1", "ref1x")
+        await until(lambda: hub.rows("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    await rival.close()
+    await telegram.wait_for("1", "ack1x")
+
+
 async def test_a_platform_with_one_connection_is_not_fought_over(cluster, running, model):
     wecom = await running(WeCom())
     front, worker = await cluster([wecom], "channels", "turns")
@@ -182,6 +229,18 @@ async def test_one_busy_chat_leaves_slots_to_the_others(serve, postgres, slack, 
     hold.set()
     for number in range(6):
         await slack.wait_for("7", f"ack{number}x")
+
+
+async def test_a_conversation_with_much_to_do_gives_its_slot_up(serve, postgres, telegram, model):
+    await serve(telegram, queue={"max_turns": 1}, database={"url": postgres.ready_database()})
+    model.play(Answer("first", hold=(hold := asyncio.Event())))
+    for number in range(30):
+        await telegram.say("7", str(1 + number % 2), f"ref{number}x", group=True)
+    await until(lambda: model.calls)
+    await telegram.say("2", "2", "ref99x")
+    await until(lambda: not telegram.pending)
+    hold.set()
+    assert await telegram.wait_for("2", "ack99x") < await telegram.wait_for("7", "ack29x")
 
 
 async def test_a_second_process_needs_no_port_of_its_own_but_the_same_home(serve, postgres):

@@ -51,7 +51,7 @@ async def test_a_waiting_message_edited_into_stop_stops(busy, telegram):
 async def test_an_approval_that_is_edited_away_before_it_runs_runs_nothing(serve, telegram, model):
     write = ("write_file", {"path": "a.txt", "content": "a"})
     model.play(Answer(tool=write), Answer("busy", hold=(hold := asyncio.Event())), Answer("left it"))
-    hub = await serve(telegram, agent={"tools": {"write_*": "ask"}}, queue={"max_turns": 1})
+    hub = await serve(telegram, agent={"tools": {"write_*": "ask"}}, queue={"max_turns": 1}, database={})
     await reply(telegram, "1", "go")
     await telegram.say("2", "2", "take the only slot")
     await until(lambda: len(model.calls) == 2)
