@@ -9,7 +9,6 @@ import shutil
 import ssl
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import tempfile
 import time
@@ -22,11 +21,16 @@ import psutil
 import trustme
 import yaml
 
+from agent.sandbox import guest
 from tests.harness import PATIENCE, free_port
 from tests.programs import missing, program
 
 IMAGE = "localhost/hubbub-test"
 _TOOLS = "bash cat chmod env grep head ln ls mkdir mkfifo mv nice rm setsid sleep touch yes"
+_FILES_IN_USE = """import ctypes, site
+for module in list(sys.modules.values()):
+    print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""), sep="\\n")
+"""
 _ENGINE = """[containers]
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 [engine]
@@ -68,18 +72,16 @@ def _wait(folder, ready):
 
 
 def _write_image(target):
-    """This machine's Python and a few of its programs, so that no registry is needed."""
-    library = Path(sysconfig.get_path("stdlib"))
-    programs = {f"/bin/{name}": shutil.which(name) for name in _TOOLS.split()}
+    """As much of this machine's Python as the guest imports, and a few programs, so that no registry is needed."""
     python = str(Path(sys.executable).resolve())
-    programs[python] = python
-    linked = subprocess.run(["ldd", *programs.values(), *library.glob("lib-dynload/*.so")], capture_output=True)
-    programs |= {path: path for path in re.findall(r"(/\S+) \(0x", linked.stdout.decode())}
-    unused = re.compile(r"/(site-packages|test|idlelib|ensurepip|lib2to3|config-[^/]*|pydoc_data)$|\.opt-\d\.pyc$")
+    used = subprocess.run([python, "-ISc", f"{Path(guest.__file__).read_text()}\n{_FILES_IN_USE}"], capture_output=True)
+    files = {path: path for path in (python, *used.stdout.decode().splitlines()) if Path(path).is_file()}
+    files |= {f"/bin/{name}": shutil.which(name) for name in _TOOLS.split()}
+    linked = subprocess.run(["ldd", *(path for path in files.values() if ".py" not in path[-4:])], capture_output=True)
+    files |= {path: path for path in re.findall(r"(/\S+) \(0x", linked.stdout.decode())}
     with tarfile.open(target, "w", dereference=True) as image:
-        for inside, path in programs.items():
+        for inside, path in files.items():
             image.add(path, inside)
-        image.add(library, filter=lambda entry: None if unused.search(entry.name) else entry)
         for name in ("python", "python3"):
             link = tarfile.TarInfo(f"bin/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, python

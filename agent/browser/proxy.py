@@ -6,6 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
+from cachetools import LRUCache
 from python_socks import ProxyError
 from python_socks.async_.asyncio import Proxy
 from yarl import URL
@@ -26,7 +27,12 @@ class GuardedProxy:
     def __init__(self, settings: Callable[[], WebSettings]) -> None:
         self._settings, self._proxy_for = settings, network.routes()
         self._tasks: set[asyncio.Task[None]] = set()
-        self.failure = ""  # why the latest connection was not made
+        self._failures = LRUCache[tuple[str | None, int | None], str](MOST_CONNECTIONS)
+
+    def failure(self, address: str) -> str:
+        """Why the latest connection to its host and port was not made, if it was not."""
+        url = URL(address, encoded=True)
+        return self._failures.get((url.raw_host, url.port), "")
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -57,8 +63,10 @@ class GuardedProxy:
             try:
                 far_reader, far_writer = await self._connect(url, proxy)
             except (WebError, OSError, ProxyError) as error:
-                self.failure = str(error) if isinstance(error, WebError) else "The host or the proxy did not answer"
+                reason = str(error) if isinstance(error, WebError) else "The host or the proxy did not answer"
+                self._failures[url.raw_host, url.port] = reason
                 return
+            self._failures.pop((url.raw_host, url.port), None)
             if proxy and proxy.scheme.startswith("http"):
                 login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
                 far_writer.write(_head(request, *headers, *[f"Proxy-Authorization: Basic {login}"] * bool(proxy.user)))

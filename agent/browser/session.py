@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
 import structlog
-from playwright.async_api import Browser, BrowserContext, Dialog, Error, Locator, Page, async_playwright
+from playwright.async_api import Browser, BrowserContext, Dialog, Error, Locator, Page, Request, async_playwright
 from playwright.async_api import TimeoutError as Late
 
 from agent.browser.proxy import GuardedProxy
@@ -28,6 +28,7 @@ _NO_OTHER_WAY_OUT = (
     "--proxy-server=http://nowhere.invalid",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-background-networking",
+    "--autofill-server-url=https://nowhere.invalid:1",  # a port that it refuses; else Google is told of each form
     "--disable-quic",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # its name in the headless shell
@@ -101,10 +102,12 @@ class Session:
         self._context, self._proxy = context, proxy
         self._lock, self._broken = asyncio.Lock(), False
         self._confirming, self._dialog = False, ""
+        self._bound_for = ""  # a tab's latest address, after any redirects
         context.set_default_timeout(ACTION_MS)
         context.set_default_navigation_timeout(0)  # `acting` limits it
         context.on("page", self._on_page)
         context.on("dialog", self._on_dialog)
+        context.on("request", self._on_request)
 
     def alive(self) -> bool:
         return bool(self._context.pages) and not self._broken
@@ -125,6 +128,12 @@ class Session:
             with suppress(Error):
                 await page.close()
 
+    def _on_request(self, request: Request) -> None:
+        with suppress(Error):  # a new tab's first request has no frame yet
+            if not request.is_navigation_request() or request.frame.parent_frame:
+                return
+        self._bound_for = request.url
+
     async def _on_dialog(self, dialog: Dialog) -> None:
         accept = self._confirming or dialog.type in ("alert", "beforeunload")
         self._dialog = f"A dialog was {'accepted' if accept else 'cancelled'}: {dialog.message[:500]}"
@@ -135,7 +144,7 @@ class Session:
     async def acting(self, seconds: float) -> AsyncIterator[None]:
         """Gives each failure as a ToolError. Playwright's own texts are left out, since they quote the page."""
         async with self._lock:
-            self._proxy.failure, self._confirming = "", False
+            self._confirming = False
             try:
                 async with asyncio.timeout(seconds):
                     yield
@@ -146,7 +155,8 @@ class Session:
                 raise ToolError("That element is hidden, covered or disabled, or the page is busy") from None
             except Error as error:
                 if code := re.match(r"[\w.]+: (net::ERR_\w+|Download is starting)", error.message):
-                    raise ToolError(self._proxy.failure or f"The page cannot be shown: {code[1]}") from None
+                    reason = self._proxy.failure(self._bound_for)
+                    raise ToolError(reason or f"The page cannot be shown: {code[1]}") from None
                 raise ToolError("The page or the element does not allow that. Take a new snapshot") from None
 
     async def _settle(self) -> None:
@@ -156,7 +166,7 @@ class Session:
         with suppress(Late):
             await self._page.wait_for_load_state(timeout=SETTLE_MS)
         if self.url.startswith("chrome-error:"):
-            raise ToolError(self._proxy.failure or "The page that this leads to cannot be shown")
+            raise ToolError(self._proxy.failure(self._bound_for) or "The page that this leads to cannot be shown")
 
     async def navigate(self, address: str) -> None:
         await self._page.goto(address, wait_until="domcontentloaded")

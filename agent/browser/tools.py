@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from agent.browser.leaks import may_leak_in_field, may_leak_in_url
 from agent.contract import SharedFile
+from agent.extras import imported
 from agent.folders import MOUNT
-from agent.kept import Kept, imported
+from agent.kept import Kept, key_for
 from agent.tools.base import Context, Result, ShownImage, ToolError, tool
 from agent.toolset import Offer, Resources
 from agent.web import seen
@@ -29,14 +30,12 @@ CHROMIUM_IDLE_SECONDS = 60
 
 
 async def load() -> ModuleType:
-    return await imported("agent.browser.session", "browser")
+    return await imported("agent.browser.session", "The browser", "browser", ToolError)
 
 
 class Tools:
-    def __init__(self, resources: Resources) -> None:
-        self._settings = resources.settings
-        self._chromiums: Kept[Browser] = Kept("browsers", lambda browser: browser.is_connected())
-        self.sessions: Kept[Session] = Kept("browser sessions", lambda session: session.alive())
+    def __init__(self, resources: Resources, sessions: Kept["Session"], chromiums: Kept["Browser"]) -> None:
+        self._settings, self._sessions, self._chromiums = resources.settings, sessions, chromiums
         self._captures = asyncio.Semaphore(CAPTURES_AT_ONCE)
         acting: list[Callable[..., object]] = [self.browser_click, self.browser_back, self.browser_close]
         looking: list[Callable[..., object]] = [self.browser_snapshot, self.browser_text, self.browser_screenshot]
@@ -50,10 +49,6 @@ class Tools:
             )
         )
 
-    async def close(self) -> None:
-        await self.sessions.close()
-        await self._chromiums.close()
-
     @asynccontextmanager
     async def _open(self) -> AsyncIterator["Session"]:
         module, settings = await load(), self._settings().browser
@@ -65,11 +60,11 @@ class Tools:
 
     @asynccontextmanager
     async def _session(self, context: Context, *, start: bool = False) -> AsyncIterator["Session"]:
-        settings, key = context.scope.settings, (context.scope.turn.thread_id,)
-        if not (start or self.sessions.get(key)):
+        settings, key = context.scope.settings, key_for(context.scope.turn)
+        if not (start or self._sessions.get(key)):
             raise ToolError("No page is open, or its session has ended. Begin with browser_navigate")
         limits = settings.browser.max_sessions, settings.browser.idle_minutes * 60
-        async with self.sessions.use(key, self._open, *limits) as session, session.acting(settings.web.timeout):
+        async with self._sessions.use(key, self._open, *limits) as session, session.acting(settings.web.timeout):
             yield session
 
     async def web_capture(self, context: Context, url: str, whole_page: bool = False) -> Result:
@@ -121,7 +116,7 @@ class Tools:
 
     async def browser_close(self, context: Context) -> str:
         """Close this thread's browser, and forget its cookies."""
-        self.sessions.drop(context.scope.turn.thread_id)
+        self._sessions.drop(*key_for(context.scope.turn))
         return "Closed."
 
 

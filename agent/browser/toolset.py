@@ -1,45 +1,41 @@
 """Offers the browser's tools once it is enabled."""
 
-import asyncio
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import aiohttp
 
+from agent.kept import Keeping, Kept
 from agent.settings import Sections
 from agent.tools.base import ToolError
-from agent.toolset import Diagnosis, Offer, Scope, Toolset
-
-if TYPE_CHECKING:
-    from agent.browser.tools import Tools
+from agent.toolset import Diagnosis, Offer, Resources, Scope
 
 
-class Browser(Toolset):
-    _tools: "Tools | None" = None
+def _all_in_use(most: int) -> ToolError:
+    return ToolError(f"All {most} browser sessions are in use. Try again in a minute")
+
+
+class Browser(Keeping):
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources, Kept(lambda session: session.alive(), _all_in_use))
+        self._chromiums = Kept[Any](lambda browser: browser.is_connected())
 
     async def run(self) -> None:
         try:
-            await asyncio.Event().wait()
+            await super().run()
         finally:
-            if self._tools:
-                await self._tools.close()
+            await self._chromiums.close()
+
+    @cached_property
+    def _offer(self) -> Offer:
+        from agent.browser.tools import Tools
+
+        return Tools(self.resources, self.kept, self._chromiums).offer
 
     async def offer(self, scope: Scope) -> Offer:
-        if not scope.settings.browser.enabled:
-            return Offer()
-        if not self._tools:
-            from agent.browser.tools import Tools
-
-            self._tools = Tools(self.resources)
-        return self._tools.offer
-
-    def open_threads(self) -> list[int]:
-        return self._tools.sessions.threads if self._tools else []
-
-    def thread_ended(self, thread_id: int) -> None:
-        if self._tools:
-            self._tools.sessions.drop(thread_id)
+        return self._offer if scope.settings.browser.enabled else Offer()
 
     @classmethod
     async def diagnose(cls, home: Path, settings: Sections, http: aiohttp.ClientSession) -> Iterable[Diagnosis]:

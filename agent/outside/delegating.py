@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from agent.contract import Entry
-from agent.outside.sessions import MARK, TOOL, Expired, Sessions
+from agent.kept import key_for
+from agent.outside.notices import Declined
+from agent.outside.sessions import MARK, TOOL, Sessions, is_steered
+from agent.prompt import AWAITING_APPROVAL
 from agent.tools.base import Approval, Arguments, Context, Question, Result, ToolError, tool
 from agent.toolset import Offer, Scope
 from agent.transcript import UNTRUSTED, note_entry
@@ -15,7 +18,7 @@ from agent.transcript import UNTRUSTED, note_entry
 
 def _may_be_steered(context: Context, arguments: Arguments) -> bool:
     """Text from outside, anywhere in the thread, or another person in a group could have written the task."""
-    return context.scope.turn.group or any(source != TOOL for source in context.scope.thread_marks(UNTRUSTED))
+    return context.scope.turn.group or is_steered(context.scope.thread_marks(UNTRUSTED))
 
 
 def _settled() -> dict[str, list[str]]:
@@ -49,7 +52,7 @@ class Delegating:
         if len(answers) != 1 or "approved" in answers[0] or " " not in (last := answers[0]["marks"][MARK][-1]):
             return ()
         token, name, _ = last.split(" ")
-        key = scope.turn.thread_id, name
+        key = key_for(scope.turn, name)
         if request := self.sessions.waiting(scope.turn, name, scope.settings.outside, token):
             request.allowed.set_result(False)
             if (session := self.sessions.kept.get(key)) and not await session.cancel():
@@ -63,15 +66,18 @@ class Delegating:
             raise ToolError(f"Give a task, and one of these agents: {', '.join(names)}")
         call = f"{agent} {hashlib.sha256(task.encode()).hexdigest()[:16]}"
         token, _, held = ["", *scope.marks(MARK)][-1].partition(" ")
-        token = token if held == call and scope.rows[-1].body["calls"][0].get("approved") else ""
+        approved = scope.rows[-1].body["calls"][0].get("approved")
+        if not approved and turn.can_ask and await self.sessions.was_steered(turn):  # the guard sees past no summary
+            return Result(AWAITING_APPROVAL, [Approval()])
+        token = token if held == call and approved else ""
         try:
             async with self.sessions.use(turn, agent, settings, token=token, allowed=True) as session:
                 if not token:
                     await session.begin(task)
                 text = await session.follow(turn, settings.silence_minutes * 60)
         except ToolError as error:
-            if isinstance(error, Expired):
-                await turn.record([], text=str(error))
+            if isinstance(error, Declined):
+                await turn.record([], text=error.told(turn))
                 error = ToolError(f"{error} The person has been told. Do not start again unasked")
             return Result(f"Error: {error}", failed=True, marks=_settled())
         if request := session.request:

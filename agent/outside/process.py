@@ -10,8 +10,8 @@ from pathlib import Path
 
 import structlog
 
+from agent.outside.notices import Trouble, later
 from agent.outside.settings import OutsideAgent
-from agent.tools.base import ToolError
 
 log = structlog.get_logger()
 GRACE_SECONDS = 2
@@ -47,7 +47,8 @@ async def running(agent: OutsideAgent, cwd: Path) -> AsyncIterator[tuple[asyncio
             )
         except OSError as error:
             what = "cwd" if error.filename == cwd else "command"
-            raise ToolError(f"The outside agent's {what} cannot be used: {error.strerror}") from None
+            message = later("The outside agent's {setting} cannot be used: {reason}")
+            raise Trouble(message, setting=what, reason=error.strerror) from None
         reader, complaints = asyncio.StreamReader(), _LastWords()
         try:
             output, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), process.stdout)

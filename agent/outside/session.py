@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -16,14 +17,15 @@ from agent.contract import Turn
 from agent.folders import AREAS, MOUNT
 from agent.mcp.config import SHORTEST_SECRET
 from agent.mcp.redaction import redacted, spellings
+from agent.outside.notices import Trouble, later
 from agent.outside.process import GRACE_SECONDS, running
 from agent.outside.settings import OutsideAgent
-from agent.tools.base import ToolError
 
 START_SECONDS = 120  # npx may have to download it
 FRAME_SECONDS = 0.05
 MOST_CHARACTERS = 1_000_000
 _SIGN_IN = -32000
+_CREDENTIAL = re.compile(r"(?i)(key|token|secret|password|_pat|auth|credentials?|cookie)=|://[^/]*@")  # in NAME=value
 _FILES = "[People's files are in {root}/uploads. Files that you put in {root}/outputs are sent to them.]"
 
 
@@ -59,6 +61,8 @@ class Session:
         self, name: str, agent: OutsideAgent, root: Path, streams: tuple[asyncio.StreamWriter, asyncio.StreamReader]
     ) -> None:
         self._name, self.agent, self._root, self._output = name, agent, str(root), streams[1]
+        env = {name: value.get_secret_value() for name, value in agent.env.items() if len(value) >= SHORTEST_SECRET}
+        self._secrets = spellings(value for name, value in env.items() if _CREDENTIAL.search(f"{name}={value}"))
         self._connection = acp.connect_to_agent(cast(acp.Client, self), *streams)
         self._task: asyncio.Task[acp.PromptResponse] | None = None
         self._stirred = asyncio.Event()
@@ -81,28 +85,35 @@ class Session:
     def stop_reason(self) -> str:
         return self._task.result().stop_reason if self._task and self._task.done() else ""
 
+    def _trouble(self, message: str, **values: object) -> Trouble:
+        return Trouble(message, name=self._name, **values)
+
     @contextmanager
     def _plainly(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
-            raise ToolError(f"{self._name} was silent for too long, and was stopped") from None
+            raise self._trouble(later("{name} was silent for too long, and was stopped.")) from None
         except ConnectionError:
-            raise ToolError(f"{self._name} ended unexpectedly. Hubbub's log has its last output") from None
+            raise self._trouble(later("{name} ended unexpectedly. Hubbub's log has its last output.")) from None
         except acp.RequestError as error:
             if error.code == _SIGN_IN:
-                raise ToolError(
-                    f"{self._name} is not signed in. Sign in with its own command, as Hubbub's user"
-                ) from None
-            given = (each.get_secret_value() for each in self.agent.env.values() if len(each) >= SHORTEST_SECRET)
-            reason = redacted(f"{error} {error.data or ''}", spellings(given))
-            raise ToolError(f"{self._name} failed: {reason.strip()[:300]}") from None
+                message = later("{name} is not signed in. Sign in with its own command, as Hubbub's user.")
+                raise self._trouble(message) from None
+            reason = self._public(f"{error} {error.data or ''}")[:300]
+            raise self._trouble(later("{name} failed: {reason}"), reason=reason) from None
+
+    def _public(self, text: str) -> str:
+        """Without its keys, or the start of one that is still being written, and with paths as our agent has them."""
+        text = str(redacted(text.strip(), self._secrets)).replace(self._root, MOUNT)
+        starts = (secret[:size] for secret in self._secrets for size in range(len(secret), SHORTEST_SECRET - 1, -1))
+        return text.removesuffix(next(filter(text.endswith, starts), ""))
 
     async def start(self, cwd: Path) -> None:
         with self._plainly():
             async with asyncio.timeout(START_SECONDS):
                 if (await self._connection.initialize(acp.PROTOCOL_VERSION)).protocol_version != acp.PROTOCOL_VERSION:
-                    raise ToolError(f"{self._name} speaks another version of the Agent Client Protocol")
+                    raise self._trouble(later("{name} speaks another version of the Agent Client Protocol."))
                 self._id = (await self._connection.new_session(str(cwd))).session_id
 
     async def close(self) -> None:
@@ -125,7 +136,7 @@ class Session:
 
     async def begin(self, task: str) -> None:
         if not await self.cancel():
-            raise ToolError(f"{self._name} would not leave its earlier task, and was stopped. Please ask again")
+            raise self._trouble(later("{name} would not leave its earlier task, and was stopped. Please ask again."))
         parts = [*([] if self._task else [_FILES.format(root=self._root)]), task.replace(MOUNT, self._root)]
         self._text, self._doing, self._plan, self._calls = io.StringIO(), "", [], {}
         prompt: list[Any] = [schema.TextContentBlock(type="text", text="\n\n".join(parts))]
@@ -147,10 +158,10 @@ class Session:
                     request.allowed.set_result(False)
                 if request:
                     break
-                turn.show(self._text.getvalue().strip())
+                turn.show(self._public(self._text.getvalue()))
                 if self._plan:
                     done = sum(step.status == "completed" for step in self._plan)
-                    turn.plan([step.content for step in self._plan], done)
+                    turn.plan([self._public(step.content) for step in self._plan], done)
                 if self._doing or not self._text.tell():
                     turn.working([f"{self._name}: {self._doing}" if self._doing else self._name])
                 await asyncio.wait([self._task], timeout=FRAME_SECONDS)
@@ -158,7 +169,7 @@ class Session:
             else:
                 self._task.result()
         text, self._text = self._text.getvalue(), io.StringIO()
-        return text.strip().replace(self._root, MOUNT)
+        return self._public(text)
 
     async def session_update(self, session_id: str, update: object, **_: object) -> None:
         match update:
@@ -176,7 +187,8 @@ class Session:
     def _described(self, call: schema.ToolCallStart | schema.ToolCallUpdate) -> dict[str, Any]:
         """Each message about a call holds only what has changed."""
         known = self._calls.pop(call.tool_call_id, {})
-        known |= call.model_dump(mode="json", include={"title", "raw_input", "locations", "content"}, exclude_none=True)
+        new = call.model_dump(mode="json", include={"title", "raw_input", "locations", "content"}, exclude_none=True)
+        known |= redacted(new, self._secrets)
         if call.status not in ("completed", "failed"):
             self._calls[call.tool_call_id] = known
         return known

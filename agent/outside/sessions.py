@@ -1,15 +1,18 @@
 """The outside agents that are running: who may use them, and the requests for permission that they wait on."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from agent.contract import Requester, Turn
-from agent.kept import Kept, Key, imported
+from agent.extras import imported
+from agent.kept import Kept, Key, key_for
+from agent.outside.notices import Declined, later
 from agent.outside.settings import OutsideSettings
 from agent.tools.base import ToolError
 from agent.toolset import Resources
+from agent.transcript import UNTRUSTED
 from storage import accounts, outside
 from storage.database import Unavailable
 
@@ -19,20 +22,20 @@ if TYPE_CHECKING:
 TOOL = "outside_agent"
 MARK = "outside"  # its last value names the request that waits, if one does
 LOOK_SECONDS = 1.0
-EXPIRED = (
+_EXPIRED = later(
     "That request has expired, so the action was not taken: Hubbub restarted, or {name} is no longer waiting. "
     "Ask again to go on."
 )
 
 
-class Expired(ToolError):
-    pass
+def is_steered(sources: Iterable[str]) -> bool:
+    """Given the sources of untrusted text: whether any is not an outside agent itself."""
+    return any(source != TOOL for source in sources)
 
 
 class Sessions:
-    def __init__(self, resources: Resources) -> None:
-        self.resources, self._db = resources, resources.db
-        self.kept: Kept[Session] = Kept("sessions with outside agents", lambda session: session.alive())
+    def __init__(self, resources: Resources, kept: Kept["Session"]) -> None:
+        self.resources, self._db, self.kept = resources, resources.db, kept
         self._workspaces: dict[int, str] = {}
         self._watchers: set[asyncio.Task[None]] = set()
 
@@ -42,10 +45,14 @@ class Sessions:
         here = self._workspaces[who.workspace_id]
         return [name for name, agent in settings.agents.items() if who.role in agent.roles and here in agent.workspaces]
 
+    async def was_steered(self, turn: Turn) -> bool:
+        """Whether another person, or text from outside, may have had a part in what our model wrote in this thread."""
+        return turn.group or is_steered(await self._db.read(outside.marked, turn.thread_id, UNTRUSTED))
+
     def find(self, turn: Turn, name: str, settings: OutsideSettings) -> "Session | None":
         """Its running session, unless its settings have been edited since."""
-        if (session := self.kept.get((turn.thread_id, name))) and session.agent != settings.agents.get(name):
-            self.kept.drop(turn.thread_id, name)
+        if (session := self.kept.get(key := key_for(turn, name))) and session.agent != settings.agents.get(name):
+            self.kept.drop(*key)
             return None
         return session
 
@@ -58,12 +65,12 @@ class Sessions:
         self, turn: Turn, name: str, settings: OutsideSettings, *, token: str = "", allowed: bool = False
     ) -> AsyncIterator["Session"]:
         """With a `token` it first answers that request. /stop or a failure ends the process."""
-        module = await imported("agent.outside.session", "acp")
-        agent, key = settings.agents[name], (turn.thread_id, name)
+        module = await imported("agent.outside.session", "An outside agent", "acp", ToolError)
+        agent, key = settings.agents[name], key_for(turn, name)
         if request := self.waiting(turn, name, settings, token):
             request.allowed.set_result(allowed)
         elif token:
-            raise Expired(EXPIRED.format(name=name))
+            raise Declined(_EXPIRED, name=name)
         limits = settings.max_sessions, settings.idle_minutes * 60
         try:
             async with self.kept.use(key, lambda: module.opened(name, agent, turn.folder), *limits) as session:
@@ -82,8 +89,3 @@ class Sessions:
                 if await self._db.read(outside.is_void, conversation_id, request.token):
                     self.kept.drop(*key)
                     return
-
-    async def close(self) -> None:
-        for task in self._watchers:
-            task.cancel()
-        await self.kept.close()

@@ -1,7 +1,6 @@
 """Keeps a container, pod or virtual machine for each thread at work, whoever provides them."""
 
 import asyncio
-import importlib
 import os
 import re
 import secrets
@@ -9,11 +8,15 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import structlog
 
+from agent.extras import imported
 from agent.folders import Folders
+from agent.kept import Kept, Key
 from agent.sandbox import exchange, guest, leases, process
 from agent.sandbox.contract import BOX, OWNER, Box, Finished, Provider, Unavailable
 from agent.sandbox.mirror import Mirror
@@ -40,13 +43,11 @@ def engine_address(settings: SandboxSettings) -> str:
     return named
 
 
-@dataclass(eq=False)
+@dataclass
 class _Held:
-    name: str
-    thread: Path
-    starting: asyncio.Task[Box]
-    takes_commands_until: float
-    idle_since: float = 0
+    box: Box
+    takes_commands_until: float  # zero from the start of a command until its clean end
+    used: bool = False
 
 
 class Pool:
@@ -55,11 +56,9 @@ class Pool:
         self._leases = leases.Leases(home / "cache/sandboxes" / kind)
         self._provider: Provider | None = None
         self._loading = asyncio.Lock()
-        self._slots = asyncio.Semaphore(settings.max_sandboxes)  # one for each box in use, and so maybe on its way out
-        self._held: set[_Held] = set()
-        self._idle: list[_Held] = []  # the longest idle first
-        self._removals: set[asyncio.Task[None]] = set()
-        self._left: set[str] = set()  # boxes that could not be removed yet
+        self._kept = Kept[_Held](lambda held: time.monotonic() < held.takes_commands_until)
+        self._busy: set[Key] = set()
+        self._left: set[str] = set()  # boxes that are not known to be gone
 
     async def check(self) -> None:
         async with self._reach(ANSWER_SECONDS) as provider:
@@ -71,33 +70,31 @@ class Pool:
             return Finished(b"", 1, reason)
         while True:
             async with self._borrow(folders.root) as held:
-                async with self._reach(None):
-                    box = await asyncio.shield(held.starting)
-                mirror = await asyncio.to_thread(Mirror, folders, settings, box.mounted)
+                mirror = await asyncio.to_thread(Mirror, folders, settings, held.box.mounted)
                 talk = exchange.Exchange(command, mirror, settings)
+                until, held.takes_commands_until = held.takes_commands_until, 0
                 try:
                     async with (
                         self._reach(None),
                         asyncio.timeout(ANSWER_SECONDS) as connecting,
-                        box.start(exchange.GUEST) as pipe,
+                        held.box.start(exchange.GUEST) as pipe,
                     ):
                         connecting.reschedule(None)
                         await talk.run(pipe)
                 except Unavailable as error:
-                    if not talk.begun and held.idle_since:
+                    if not talk.begun and held.used:
                         continue  # the box went away while it was idle
                     if not talk.begun:
                         raise
                     if not talk.done:
                         raise Unavailable(f"{error}. The command may have run, in whole or in part") from None
                 if talk.clean:
-                    held.idle_since = time.monotonic()
-                    self._idle.append(held)
+                    held.takes_commands_until, held.used = until, True
                 assert talk.done
                 return talk.done
 
     async def keep(self) -> None:
-        """Remove idle boxes and those of dead processes, and all of this pool's once cancelled."""
+        """Remove the boxes of dead processes, and all of this pool's once cancelled."""
         renewing = asyncio.create_task(self._renew())  # apart, so that a slow provider cannot make it look dead
         try:
             while True:
@@ -111,10 +108,7 @@ class Pool:
             await asyncio.create_task(self.close())  # in a task that is not cancelled
 
     async def close(self) -> None:
-        if self._removals:
-            await asyncio.wait(self._removals, timeout=ANSWER_SECONDS)
-        for task in (*self._removals, *(held.starting for held in self._held)):
-            task.cancel()
+        await self._kept.close()
         if self._leases.mine:
             with suppress(Unavailable):  # then the lease stays, and goes stale
                 await self._end_lease(self._leases.mine, ANSWER_SECONDS)
@@ -123,52 +117,30 @@ class Pool:
 
     @asynccontextmanager
     async def _borrow(self, thread: Path) -> AsyncIterator[_Held]:
-        """A box takes one command at a time. Unless it is then put among the idle ones, it is removed."""
-        await self._slots.acquire()
-        now = time.monotonic()
-        if held := next((it for it in self._idle if it.thread == thread and it.takes_commands_until > now), None):
-            self._idle.remove(held)
-        else:
-            full = len(self._held) >= self._settings.max_sandboxes
-            name = f"hubbub-{secrets.token_hex(8)}"
-            needed = int(self._settings.timeout) + 2 * exchange.COPY_SECONDS
-            life = max(LIFE_SECONDS, needed + START_SECONDS)
-            starting = asyncio.create_task(self._create(name, thread, life, self._evict() if full else ""))
-            self._held.add(held := _Held(name, thread, starting, now + life - needed))
+        """A box takes one command at a time, so a thread whose sub-agents are at work may have several."""
+        self._busy.add(key := next((thread, number) for number in count() if (thread, number) not in self._busy))
+        limits = self._settings.max_sandboxes, self._settings.idle_seconds
         try:
-            yield held
+            async with self._kept.use(key, partial(self._opened, thread), *limits) as held:
+                yield held
         finally:
-            if held in self._idle:
-                self._slots.release()
-            else:
-                self._discard(held)
+            self._busy.remove(key)
 
-    def _evict(self) -> str:
-        self._held.remove(held := self._idle.pop(0))
-        return held.name
-
-    async def _create(self, name: str, thread: Path, life: int, evicted: str) -> Box:
-        if evicted:
-            await self._remove(evicted)
+    @asynccontextmanager
+    async def _opened(self, thread: Path) -> AsyncIterator[_Held]:
         await self.check()  # so that a silent provider does not get all the time that a start may take
-        async with self._reach(START_SECONDS) as provider:
-            labels = {OWNER: await asyncio.to_thread(self._leases.renew), BOX: name}
-            return await provider.create(name, labels, thread, life)
-
-    def _discard(self, held: _Held) -> None:
-        """In the background, so that /stop does not wait. It keeps its slot until it is gone."""
-
-        async def discard() -> None:
-            try:
-                with suppress(Unavailable):
-                    await held.starting
-                await self._remove(held.name)
-            finally:
-                self._held.remove(held)
-                self._slots.release()
-
-        self._removals.add(task := asyncio.create_task(discard()))
-        task.add_done_callback(self._removals.discard)
+        name, needed = f"hubbub-{secrets.token_hex(8)}", int(self._settings.timeout) + 2 * exchange.COPY_SECONDS
+        life, box = max(LIFE_SECONDS, needed + START_SECONDS), None
+        until = time.monotonic() + life - needed
+        try:
+            async with self._reach(START_SECONDS) as provider:
+                labels = {OWNER: await asyncio.to_thread(self._leases.renew), BOX: name}
+                box = await provider.create(name, labels, thread, life)
+            yield _Held(box, until)
+        finally:
+            await asyncio.create_task(self._remove(name))  # in a task that is not cancelled
+            if not box:
+                self._left.add(name)  # the provider may still be making it
 
     async def _remove(self, name: str) -> None:
         self._left.add(name)
@@ -185,8 +157,6 @@ class Pool:
                     await asyncio.to_thread(self._leases.renew)
 
     async def _tidy(self) -> None:
-        while self._idle and self._idle[0].idle_since + self._settings.idle_seconds < time.monotonic():
-            self._left.add(self._evict())
         for name in list(self._left):
             await self._remove(name)
         for owner in await asyncio.to_thread(self._leases.stale):
@@ -218,10 +188,6 @@ class Pool:
 
     async def _load(self) -> Provider:
         address = [engine_address(self._settings)] if self._kind == "docker" else []  # no engine, no import
-        try:
-            module = await asyncio.to_thread(importlib.import_module, f"agent.sandbox.{self._kind}")
-        except ImportError:
-            extra = self._kind
-            raise Unavailable(f"the {extra} sandbox needs Hubbub's `{extra}` extra: pip install '.[{extra}]'") from None
+        module = await imported(f"agent.sandbox.{self._kind}", f"the {self._kind} sandbox", self._kind, Unavailable)
         provider: Provider = module.Boxes(self._settings, *address)
         return provider

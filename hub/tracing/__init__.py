@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from agent.extras import needs_extra
 from hub.home import StartError
 
 if TYPE_CHECKING:
@@ -20,5 +21,5 @@ def named(name: str) -> "type[Tracer[Any]]":
     try:
         found: type[Tracer[Any]] = resolve_name(f"hub.tracing.{_CLASSES[name]}")
     except ImportError:
-        raise StartError(f"tracing.{name} needs Hubbub's `{name}` extra: pip install '.[{name}]'") from None
+        raise StartError(needs_extra(f"tracing.{name}", name)) from None
     return found

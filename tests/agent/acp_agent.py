@@ -8,8 +8,14 @@ import signal
 import subprocess
 from pathlib import Path
 
-import acp
-from acp import schema
+import pydantic
+
+pydantic.BaseModel.model_config["defer_build"] = (
+    True  # the SDK has hundreds of models, and starts in a third of the time
+)
+
+import acp  # noqa: E402
+from acp import schema  # noqa: E402
 
 
 def note(**facts):
@@ -79,9 +85,14 @@ class Agent:
                 os._exit(3)
             case ["fail"]:
                 raise acp.RequestError(-32603, f"bad key {os.environ['OWN_KEY']}")
-            case ["talk", count]:
-                for _ in range(int(count)):
-                    await self.say("word ")
+            case ["blab"]:
+                for piece in ("My key is ", (key := os.environ["OWN_KEY"])[:8], key[8:], "."):
+                    await self.say(piece)
+                    await asyncio.sleep(0.1)
+                await self.may(f"curl -u {key}")
+            case ["paste"]:
+                print("npm warn this line is not JSON", flush=True)
+                await self.say("x" * 200_000 + " end")
             case words:
                 await self.say(f"Heard {' '.join(words)}")
         return acp.PromptResponse(stop_reason="end_turn")

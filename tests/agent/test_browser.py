@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from agent.browser.proxy import GuardedProxy
+from agent.web.guard import WebError, checked_addresses
 from agent.web.settings import WebSettings
 from tests.agent.test_outside import gone
 from tests.agent.test_web import Site
@@ -62,7 +63,22 @@ async def site(running):
 
 
 @pytest.fixture
-def start(serve, telegram, site):
+def elsewhere(monkeypatch):
+    """The hosts other than loopback that Chromium asked for. None is looked up."""
+    hosts = set()
+
+    async def checked(url, *rest, **options):
+        if url.host not in ("127.0.0.1", "localhost"):
+            hosts.add(url.host)
+            raise WebError("That host was not found")
+        return await checked_addresses(url, *rest, **options)
+
+    monkeypatch.setattr("agent.browser.proxy.checked_addresses", checked)
+    return hosts
+
+
+@pytest.fixture
+def start(serve, telegram, site, elsewhere):
     async def make(*, process=False, timeout=30, **settings):
         web = {"allowed_hosts": [site.host], "timeout": timeout}
         return await serve(telegram, process=process, browser=browser(**settings), web=web)
@@ -82,7 +98,7 @@ def play(telegram, model):
     return run
 
 
-async def test_a_form_is_filled_in_and_submitted_from_a_chat_message(start, play, site, telegram, model):
+async def test_a_form_is_filled_in_and_submitted_from_a_chat_message(start, play, site, telegram, model, elsewhere):
     form, _, _ = site.page("/", FORM), site.page("/order", "<h1>Thank you</h1>"), site.page("/terms", "No refunds")
     results = await play(
         await start(),
@@ -91,12 +107,13 @@ async def test_a_form_is_filled_in_and_submitted_from_a_chat_message(start, play
         *(enter("Name", "Ada Lovelace"), enter("Fruit", "Plum"), click("Send"), click("Send", confirm=True)),
         *(("browser_screenshot", {}), ("browser_back", {}), ("browser_close", {}), ("browser_snapshot", {})),
     )
-    assert [each["body"] for each in site.requests if each.method == "POST"] == [b"name=Ada+Lovelace&fruit=Plum"]
+    assert [await each.read() for each in site.requests if each.method == "POST"] == [b"name=Ada+Lovelace&fruit=Plum"]
     assert all("untrusted" in result for result in results[:-2])
     assert "No refunds" in results[2] and "A dialog was cancelled: Sure?" in results[6] and "Thank you" in results[7]
     assert "Title: Order" in results[-3] and "No page is open" in results[-1]
     [(_, picture)] = [bubble.file for bubble in telegram.bubbles["1"] if bubble.file]
     assert picture.startswith(b"\xff\xd8") and model.calls[-1].images
+    assert elsewhere == set()
 
 
 async def test_no_kind_of_request_gets_past_the_guard(start, play, site):
@@ -184,7 +201,7 @@ async def test_failures_name_their_cause_and_the_next_page_works(start, play, si
 
 
 async def test_chromium_ends_when_hubbub_is_killed(start, play, site):
-    hub, form = await start(process=True), site.page("/", FORM)
+    hub, form = await start(process=True), site.page("/", "<title>Order</title>")
     assert "Title: Order" in (await play(hub, form, go(form)))[0]
     children = [each.pid for each in psutil.Process(hub.process.pid).children(recursive=True)]
     await hub.kill()

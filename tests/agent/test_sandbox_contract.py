@@ -12,7 +12,7 @@ import uuid
 import pytest
 
 from agent.folders import Folders
-from agent.sandbox import exchange, leases, toolset
+from agent.sandbox import exchange, toolset
 from agent.sandbox.contract import Unavailable
 from agent.sandbox.settings import SandboxSettings
 from tests.harness import free_port, until
@@ -183,8 +183,9 @@ async def test_limits(place):
     ]:
         done = await place.run(command, **limits)
         assert ending in done.output + done.stopped
-    assert "of the disk is free" in (await place.run("true", keep_free_mb=1 << 40)).stopped
-    assert (await place.run("sleep 60", timeout=0.1)).stopped == "it ran for more than 0.1 s"
+    for more, ending in [({"keep_free_mb": 1 << 40}, "of the disk is free"), ({"timeout": 0.1}, "more than 0.1 s")]:
+        done = await place.sandbox(**limits).run("sleep 60", Folders(place.thread), SandboxSettings(**more))
+        assert ending in done.stopped
 
 
 @everywhere
@@ -200,9 +201,8 @@ async def test_no_process_outlives_its_command_or_a_stop(place):
 
 
 @on("podman, copying", "e2b")
-async def test_a_box_is_reused_until_it_is_idle_or_its_room_is_needed(place, monkeypatch):
-    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.02)
-    limits, sleeper = {"max_sandboxes": 1, "idle_seconds": 0}, Sleeper()
+async def test_a_box_is_reused_until_it_is_idle_or_its_room_is_needed(place):
+    limits, sleeper = {"max_sandboxes": 1}, Sleeper()
     await place.run("echo mine > note", **limits)
     first, busy = await place.boxes(), asyncio.create_task(place.run(sleeper.command, **limits))
     await until(sleeper.count)
@@ -213,22 +213,30 @@ async def test_a_box_is_reused_until_it_is_idle_or_its_room_is_needed(place, mon
     assert await waiting == ("", 0, "")
     assert (await place.run("cat note", **limits)).output == "mine\n"
     await place.has(1)
-    keeping = asyncio.create_task(place.sandbox(**limits).keep())
-    await place.has(0)
-    keeping.cancel()
-    await asyncio.wait([keeping])
+    await place.run("true", idle_seconds=0)
+    await place.has(1)
+
+
+@on("e2b")
+async def test_a_crowd_shares_few_boxes_and_each_gets_its_own_files(place):
+    commands = [place.run(f"echo {n} > {n}; cat {n}", str(n % 4), max_sandboxes=3) for n in range(8)]
+    most, running = 0, asyncio.gather(*commands)
+    while not (await asyncio.wait([running], timeout=0.005))[0]:
+        most = max(most, len(await place.boxes()))
+    assert ([done.output for done in running.result()], most) == ([f"{n}\n" for n in range(8)], 3)
+    assert sorted(path.name for path in place.thread.glob("workspace/*")) == ["1", "5"]
 
 
 @on("podman, copying", "kubernetes", "e2b")
 async def test_only_the_boxes_of_this_installations_dead_processes_are_cleaned_up(place, tmp_path):
-    await place.run("true", idle_seconds=1)
+    await place.run("true", idle_seconds=601)
     dead, [lease] = await place.boxes(), place.home.glob("cache/sandboxes/*/*")
     await asyncio.gather(place.run("true"), place.run("true", home=tmp_path / "other"))
     others = await place.boxes() - dead
     shutil.copytree(place.home, tmp_path / "restored")
     for path in (lease, *tmp_path.glob("[or]*/cache/sandboxes/*/*")):
         os.utime(path, (0, 0))
-    keepers = [place.sandbox(home, idle_seconds=2).keep() for home in (tmp_path / "restored", place.home)]
+    keepers = [place.sandbox(home, idle_seconds=602).keep() for home in (tmp_path / "restored", place.home)]
     keeping = [asyncio.create_task(keeper) for keeper in keepers]
     await until(lambda: not lease.exists())
     for task in keeping:
@@ -253,7 +261,7 @@ async def test_r2_a_command_dies_with_hubbub(place, serve, telegram, model):
     hub, sleeper = await serve(telegram, process=True, start=False, sandbox=place.settings), Sleeper()
     hub.env |= {name: value for name, value in os.environ.items() if name.startswith(("E2B_", "DOCKER_"))}
     if isinstance(place.far_end, E2B):  # where only its silence tells
-        (hub.home / "sitecustomize.py").write_text(f"import {exchange.__name__} as it; it.SILENCE_SECONDS = 2")
+        (hub.home / "sitecustomize.py").write_text(f"import {exchange.__name__} as it; it.SILENCE_SECONDS = 1")
         hub.env["PYTHONPATH"] = str(hub.home)
     await hub.start()
     model.play(Answer(tool=("bash", {"command": sleeper.command})))
@@ -301,8 +309,8 @@ async def test_without_bubblewrap_a_running_engine_is_the_default(place, serve, 
     hub = await serve(telegram, sandbox={"image": IMAGE})
     assert await bash("ln -s elsewhere link; echo $PATH") == "/bin\n"
     assert [path.is_symlink() for path in hub.home.rglob("link*")] == [True]  # so it was mounted, and not copied
-    hub.env |= {"PATH": str(tmp_path), "DOCKER_HOST": place.far_end.address}
-    assert "commands run in docker, without network" in (await hub.cli("doctor"))[1]
+    [found] = await toolset.Shell.diagnose(hub.home, hub.service.config.settings, None)
+    assert found.text == "commands run in docker, without network"
 
 
 @on("kubernetes")

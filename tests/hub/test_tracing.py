@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
 from base64 import b64encode
@@ -12,6 +13,8 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from hub.home import StartError
+from hub.keeping import retention
+from hub.keeping.settings import RetentionSettings
 from tests.harness import reply, until
 from tests.simulators.base import serve as listen
 from tests.simulators.model import Answer
@@ -128,6 +131,17 @@ async def test_a_turn_reaches_each_tracer_by_the_time_hubbub_stops(serve, telegr
         [file] = (hub.home / "traces").iterdir()
         roots = [span["attributes"]["span.type"] for span in json.loads(file.read_text()) if not span["parent_id"]]
         assert roots == ["workflow"]
+
+
+async def test_monocles_files_go_with_other_old_data(serve, telegram):
+    hub = await serve(telegram, tracing={"monocle": {}})
+    await reply(telegram, "1", "Plum")
+    await hub.stop()
+    [file] = (hub.home / "traces").iterdir()
+    os.utime(file, (0, 0))
+    await hub.start()
+    await retention.tidy(hub.service._shop, RetentionSettings())
+    assert not file.exists()
 
 
 async def test_failures_sub_agents_and_stops_show_without_their_words(serve, telegram, model, collector, short_waits):
