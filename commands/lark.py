@@ -68,7 +68,7 @@ async def _logout(ctx: Context, toolset: Lark, owners: tuple[str, ...]) -> str:
 
     words = later("I no longer have access to your Lark.")
     for owner in owners:
-        toolset.attend(owner, None)
+        toolset.drop_login(owner)
         try:
             await toolset.grants.revoke(owner)
         except LarkError:

@@ -1,9 +1,13 @@
 """/memory."""
 
+import asyncio
+import io
 import json
 import re
 import unicodedata
 from datetime import UTC, datetime
+
+from sqlalchemy import Connection
 
 from agent.budgets import Meter
 from agent.contract import Requester
@@ -12,7 +16,8 @@ from agent.memory.formats import MOST_CHARACTERS, Item, to_markdown
 from agent.memory.toolset import Memory
 from commands.registry import Context, Reply, command
 from commands.voice import later, literal
-from storage import memory_audience
+from storage import inbox, memory_audience, outbox
+from storage.files import Files
 from storage.memory import Draft, Fact
 from storage.memory_audience import Audience
 
@@ -33,7 +38,9 @@ async def memory(ctx: Context, text: str) -> str | Reply:
             return say("Your memory is on.")
         return say("Your memory is off: I neither use nor add to it. {p}memory clear in private erases it.")
     if verb == "transfer" and ctx.owner and rest.startswith("{"):
-        return await _transfer(ctx, who, json.loads(rest))
+        answer = await _transfer(ctx, who, json.loads(rest))
+        await ctx.db.write(_blank, ctx.inbox_id)
+        return answer
     if verb != "workspace":
         return await _Facts(ctx, who, await toolset.audience(who, agent), "memory").do(verb, rest)
     verb, rest = _split(rest)
@@ -63,6 +70,14 @@ def _exported(facts: list[Fact], form: str) -> str:
     return json.dumps({"facts": records}, ensure_ascii=False, indent=1).replace("`", "\\u0060") + "\n"
 
 
+def _queue_file(db: Connection, ctx: Context, name: str, digest: str, size: int) -> None:
+    """Ahead of the command's reply, and addressed as that is."""
+    asked = inbox.get(db, ctx.inbox_id).body
+    to = {"user": asked["sender"]["id"], "reply_to": asked["id"], "route": asked.get("route", "")}
+    letter = {"text": name, "file": digest, "size": size, "language": ctx.voice.language}
+    outbox.add(db, ctx.conversation, ctx.inbox_id, letter | to)
+
+
 class _Facts:
     """One audience's facts. They can be seen and erased while memory is off."""
 
@@ -86,8 +101,7 @@ class _Facts:
             case "clear" if plain in ("", "confirm", "yes"):
                 return await self._clear(confirmed=bool(plain))
             case "export" if plain in ("", "markdown", "md", "json"):
-                facts = await self._store.own(self._audience)
-                return f"```\n{_exported(facts, plain)}```" if facts else await self._list(1)
+                return await self._export(plain)
         usage = self.say("Usage: {p}{name} {arguments}", name="memory", arguments=self.say(_ARGUMENTS))
         return Reply(usage, failed=True)
 
@@ -106,6 +120,17 @@ class _Facts:
         if self._off:
             parts.append(say("Your memory is off. {p}memory on turns it on."))
         return "\n\n".join(parts)
+
+    async def _export(self, form: str) -> str:
+        ctx = self._ctx
+        if not (facts := await self._store.own(self._audience)):
+            return await self._list(1)
+        if ctx.aside:  # everyone would see a file
+            return f"```\n{_exported(facts, form)}```"
+        files, content = Files(ctx.hub.resources.home / "files"), io.BytesIO(_exported(facts, form).encode())
+        digest, size = await asyncio.to_thread(files.store, content)
+        await ctx.db.write(_queue_file, ctx, "memory.json" if form == "json" else "memory.md", digest, size)
+        return self.say("Facts in the file: {count}.", count=len(facts))
 
     async def _add(self, text: str) -> str | Reply:
         if not self._ctx.settings.memory.enabled:
@@ -149,6 +174,11 @@ class _Facts:
         return Reply(question, [(say("Confirm"), f"/{self._name} clear confirm")])
 
 
+def _blank(db: Connection, inbox_id: int) -> None:
+    """Or someone's facts would stay in the owner's chat, where forgetting and erasing do not look."""
+    inbox.rewrite(db, inbox_id, inbox.get(db, inbox_id).body | {"text": "/memory transfer …"})
+
+
 async def _transfer(ctx: Context, who: Requester, order: dict[str, str]) -> str | Reply:
     """What `hubbub memory` sends. Its replies are for that program, and in English like the rest of it."""
     toolset, agent, whose = ctx.hub.toolset(Memory), order["agent"], order["whose"]
@@ -159,7 +189,7 @@ async def _transfer(ctx: Context, who: Requester, order: dict[str, str]) -> str 
         return Reply(f"Hubbub does not know {whose}: give workspace, workspace:NAME or CHANNEL:ID", failed=True)
     before = await toolset.store.own(audience)
     if "items" not in order:
-        return f"```\n{_exported(before, order['form'])}```"
+        return Reply(f"```\n{_exported(before, order['form'])}```", secret=True)
     items = [Item._make(each) for each in order["items"]]
     drafts = [Draft(item.text, "import", core=item.core, created_at=item.created_at) for item in items]
     ids = await toolset.store.add(audience, drafts, Meter(ctx.db, ctx.hub.resources.settings, who))

@@ -34,6 +34,7 @@ class Lark(Toolset):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         self._waiting: dict[str, asyncio.Task[None]] = {}
+        self.drop_login = resources.db.news.everywhere("lark login ends", self._drop_here)
 
     @cached_property
     def grants(self) -> "Grants":
@@ -51,19 +52,20 @@ class Lark(Toolset):
         """Only where nobody else reads the answer."""
         return self._offer if scope.settings.lark.app_id and scope.turn.requester.audience == "person" else Offer()
 
-    def attend(self, owner: str, login: Coroutine[None, None, None] | None) -> None:
-        """In place of this person's earlier login, if that is still open."""
-        if earlier := self._waiting.pop(owner, None):
-            earlier.cancel()
-        if login:
-            self._waiting[owner] = asyncio.create_task(_supervised(login))
+    def attend(self, owner: str, login: Coroutine[None, None, None]) -> None:
+        self.drop_login(owner)
+        self._waiting[owner] = asyncio.create_task(_supervised(login))
+
+    def _drop_here(self, owner: str) -> None:
+        if login := self._waiting.pop(owner, None):
+            login.cancel()
 
     async def run(self) -> None:
         try:
             await asyncio.Event().wait()
         finally:
-            for owner in list(self._waiting):
-                self.attend(owner, None)
+            for login in self._waiting.values():
+                login.cancel()
 
     @classmethod
     async def diagnose(cls, home: Path, settings: Sections, http: aiohttp.ClientSession) -> Iterable[Diagnosis]:

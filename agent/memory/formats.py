@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from skills.format import text_of
+
 MOST_CHARACTERS = 1000  # in one fact
 MOST_FACTS = 10_000  # in one import
+MOST_LINES, LONGEST_LINE = 50_000, 5000  # in Markdown
 _TEXT_KEYS = ("text", "content", "memory", "fact")
 _LIST_KEYS = ("facts", "memories", "results")
-_FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n|[ \t].*\n)+---\n")
+_FRONT_MATTER = re.compile(r"\A\s*--- *\n[\w-]+:.*\n(?:[\w-]+:.*\n|[ \t].*\n|- .*\n)*--- *\n")
 _BULLET = re.compile("^[•·◦▪]")
 _TICK_BOX = re.compile(r"^\[[ xX]\] ")
 
@@ -28,14 +31,16 @@ class BadFile(ValueError):
 
 
 def read(data: bytes, *, is_json: bool) -> list[Item]:
-    text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace")).replace("\xa0", " ")
+    if (text := text_of(data)) is None:
+        raise BadFile(1, "this is not text; save it as UTF-8")
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " ")
     items: list[Item] = []
     for line, item in _from_json(text) if is_json else _from_markdown(text):
         fact = " ".join(item.text.split())
         if not 0 < len(fact) <= MOST_CHARACTERS:
             raise BadFile(line, f"a fact has 1 to {MOST_CHARACTERS} characters, and this one has {len(fact)}")
         if re.search("[\0-\x1f\ud800-\udfff\ufffd]", fact):
-            raise BadFile(line, "this is not plain text in UTF-8 or UTF-16")
+            raise BadFile(line, "this holds a control code or a damaged character")
         if len(items) == MOST_FACTS:
             raise BadFile(line, f"one file may hold {MOST_FACTS} facts; split it here")
         items.append(item._replace(text=fact))
@@ -48,8 +53,12 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
     """Each list item or table row is a fact, and each line of other text. Headings and comments are none."""
     from markdown_it import MarkdownIt
 
-    text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
-    text = re.sub(r"(?ms)^<!--.*?-->", lambda found: "\n" * found[0].count("\n"), text)
+    for line, content in enumerate(text.split("\n", MOST_LINES), 1):  # first, as the parser is slow
+        if line > MOST_LINES or len(content) > LONGEST_LINE:
+            raise BadFile(line, f"a file may have {MOST_LINES} lines of {LONGEST_LINE} characters; split it here")
+    text = _FRONT_MATTER.sub(_blanked, text)
+    closed, end, rest = text.rpartition("-->")  # so that no comment is followed to the file's end in vain
+    text = re.sub(r"(?ms)^<!--.*?-->", _blanked, closed + end) + rest
     tokens = MarkdownIt("commonmark", {"html": False}).enable("table").disable("code").parse(text)
     heads, cells = list[str](), list[str]()
     for before, token in pairwise([*tokens[:1], *tokens]):
@@ -70,6 +79,10 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
             for offset, part in enumerate([words] if before.level else words.split("\n")):
                 if part := (_TICK_BOX if before.level else _BULLET).sub("", part).strip():
                     yield line + offset, Item(part)
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return "\n" * found[0].count("\n")
 
 
 def _pieces(token: Any) -> Iterator[str]:

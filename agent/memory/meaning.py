@@ -12,6 +12,7 @@ import structlog
 
 from agent.budgets import Meter, OverBudget
 from agent.contract import Usage
+from agent.extras import needs_extra
 from agent.memory.settings import EmbeddingSettings
 from agent.models.prices import Prices
 from agent.settings import ModelSettings, Price
@@ -21,7 +22,6 @@ from storage import memory
 from storage.memory_audience import Audience
 
 log = structlog.get_logger()
-NEEDS_EXTRA = "memory.embeddings needs Hubbub's `embeddings` extra: pip install '.[embeddings]'"
 MOST_VECTORS = 5000  # older facts are found by their words
 BATCH = 10  # the most that every provider takes
 BATCH_SECONDS = 60.0
@@ -56,7 +56,7 @@ async def embed(
 ) -> tuple[list[bytes], int]:
     """The vectors, and the tokens that they cost."""
     if not find_spec("numpy"):
-        raise EmbeddingError(NEEDS_EXTRA)
+        raise EmbeddingError(needs_extra("memory.embeddings", "embeddings"))
     headers = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
     url, body = f"{settings.base_url.rstrip('/')}/embeddings", {"model": settings.model, "input": list(texts)}
     try:

@@ -5,9 +5,8 @@ from typing import Protocol
 
 import aiohttp
 
+from agent.extras import needs_extra
 from agent.memory.settings import ServiceSettings
-
-NEEDS_EXTRA = "OpenViking needs Hubbub's `openviking` extra: pip install '.[openviking]'"
 
 
 class ServiceError(Exception):
@@ -38,5 +37,5 @@ def connect(settings: ServiceSettings, http: aiohttp.ClientSession) -> Remote:
     try:
         from agent.memory.openviking import OpenViking
     except ImportError:
-        raise ServiceError(NEEDS_EXTRA) from None
+        raise ServiceError(needs_extra("OpenViking", "openviking")) from None
     return OpenViking(settings)

@@ -11,6 +11,7 @@ from hub.home import Home, StartError
 
 app = typer.Typer(help="Import and export memory.", no_args_is_help=True)
 MOST_BYTES = 20 << 20
+MOST_SENT = 8_000_000  # the local socket takes little more in one message
 _WHOSE_HELP = "workspace, workspace:NAME, or CHANNEL:ID for a person or a group. Without it, your own at this terminal."
 Whose = Annotated[str, typer.Option("--for", help=_WHOSE_HELP, show_default=False)]
 Agent = Annotated[str, typer.Option(help="An agent with its own memory.", show_default=False)]
@@ -19,8 +20,10 @@ Agent = Annotated[str, typer.Option(help="An agent with its own memory.", show_d
 def _ask(**order: object) -> str:
     from hub.cli.session import open_session
 
+    if (size := len(json.dumps(command := f"/memory transfer {json.dumps(order, ensure_ascii=False)}"))) > MOST_SENT:
+        raise StartError(f"that is too much text for one import: split the file into {size // MOST_SENT + 1} parts")
     with open_session(Home(), "admin") as session:
-        sent = session.send(f"/memory transfer {json.dumps(order, ensure_ascii=False)}")
+        sent = session.send(command)
         replies = [event for event in session.events(sent) if event["type"] == "text" and event["reply_to"] == sent]
     if replies[-1]["ending"] != "answer":
         raise StartError(replies[-1]["text"])
@@ -53,4 +56,4 @@ def export(
     """Print the facts as a Markdown list."""
     with explained():
         block = _ask(whose=whose, agent=agent, form="json" if as_json else "markdown")
-    print(block.removeprefix("```\n").removesuffix("```"), end="")
+    typer.echo(block.removeprefix("```\n").removesuffix("```").encode(), nl=False)  # UTF-8, whatever the locale

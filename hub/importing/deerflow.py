@@ -11,7 +11,7 @@ from agent.memory.words import WORDS
 from hub import logs
 from hub.home import Home, StartError
 from hub.importing import channels, library, memory, models, sections
-from hub.importing.source import Source, block, filled_in
+from hub.importing.source import STATE, Source, block, filled_in
 from hub.importing.target import BROUGHT, LEFT, Target
 from hub.network import open_session
 from skills.format import SkillError
@@ -59,6 +59,8 @@ async def _bring(
     }
     target.variables({name: value for name, value in source.env.items() if name in named or name not in unwanted})
     target.left_over(".env", dict.fromkeys([*sorted(unwanted - named), *(f"line {n}" for n in source.bad_lines)], True))
+    if not source.states:
+        target.note(LEFT, f"memory and agents: there is no {STATE} folder here. Copy DeerFlow's home to that name")
     async with open_session() as http:
         models.bring(source, target, http)
     shared = library.shared_folders(source, target, share)

@@ -20,7 +20,7 @@ from storage.memory_arrivals import Address
 
 Account = tuple[str, str]  # a channel, and a user's id there
 _MAIN_AGENT = "__default__"
-_FACT_FILE = re.compile(r"---\n(.*?)\n---\n\s*(?:# [^\n]*\n)?(.*)", re.DOTALL)
+_FACT_FILE = re.compile(r"\s*--- *\n(.*?)\n--- *\n\s*(?:# [^\n]*\n)?(.*)", re.DOTALL)
 _UNREAD_TABLES = {
     "threads_meta": "past conversations and their files",
     "scheduled_tasks": "scheduled tasks: make them again with /schedule",

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -31,7 +32,7 @@ def read_text(path: Path) -> str:
             raise StartError(f"{path} is not text")
     except OSError as error:
         raise StartError(f"{path}: {error.strerror}") from None
-    return text.replace("\r\n", "\n")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def parse(path: Path, text: str) -> Block:

@@ -52,7 +52,7 @@ class Authorisation(Plugin[PluginSettings]):
 
     async def around_turn(self, call: TurnCall, proceed: Proceed[TurnCall, Outcome]) -> Outcome:
         settings = await self.narrow(call.turn.requester, call.settings)
-        if isinstance(roles := settings.roles, _Narrowed) and not roles.models:
+        if isinstance(roles := settings.roles, _Narrowed) and settings.models and not roles.models:
             say = cast(Turn, call.turn).to.voice.say
             return Outcome("denied", say("I may not answer you at the moment. Please ask an admin."), [void_entry()])
         return await proceed(call._replace(settings=settings))

@@ -73,13 +73,13 @@ async def test_it_has_the_threads_files_and_no_others(serve, telegram, model, la
     await authorise("1", "ada")
     (outside := tmp_path / "outside.txt").write_text("not for the CLI")
     await use(telegram, model, "1", "bash", command=f"echo minutes > notes.txt; ln -s {outside} link")
-    assert "minutes" in await cli("1", "drive", "+upload", "--file", "./workspace/notes.txt")
-    await cli("1", "drive", "+download", "--output", "./workspace/got.txt")
+    assert "minutes" in await cli("1", "drive", "+get", "--file", "./workspace/notes.txt")
+    assert "ran [" in await cli("1", "drive", "+get", "--output", "./workspace/got.txt")
     assert "downloaded" in await use(telegram, model, "1", "read_file", path="got.txt")
     for path in (outside, hub.home / "config.yaml", "./workspace/link", "/proc/self/environ"):
-        assert "FileNotFoundError" in await cli("1", "drive", "+upload", "--file", str(path))
+        assert "FileNotFoundError" in await cli("1", "drive", "+get", "--file", str(path))
     for path in (outside, "./uploads/new.txt"):
-        assert "Exit status 1" in await cli("1", "drive", "+download", "--output", str(path))
+        assert "Exit status 1" in await cli("1", "drive", "+get", "--output", str(path))
     assert outside.read_text() == "not for the CLI"
     for args in (["auth", "status"], ["--profile", "x", "config", "show"], [], ["im", "a\0b"], ["im", "x" * 100_001]):
         assert "ran [" not in await cli("1", *args)

@@ -85,7 +85,7 @@ async def test_an_imported_installation_answers_in_telegram_with_its_skill_and_i
     old.write("~/users/1/memory.json", summary | {"facts": [{"content": "Ada's cat is Miso"}]}, "utf-8-sig")
     old.fact("1", "Ada grows chillies", newline="\r\n")
     old.fact("1", "Ada sings alto", agent="coach")
-    old.fact("2", "Bo keeps bees")
+    old.fact("2", "Bo keeps bees", newline="\r")
     old.write("~/agents/coach/config.yaml", {"name": "coach", "model": "main"})
     old.write("~/agents/coach/SOUL.md", "你是一位耐心的声乐教练，说话简短而温和。", "gb18030")
     before = snapshot(old.root)
@@ -304,6 +304,11 @@ async def test_a_token_that_deerflow_did_not_use_starts_no_channel(old):
     old.write(".env", "TELEGRAM_BOT_TOKEN=1:a\n")
     await old.move()
     assert old.config == {"channels": {}}
+
+
+async def test_a_home_that_stayed_on_another_drive_is_reported(old):
+    old.write(".env", "DEER_FLOW_HOME=D:\\deer\\home\n", "utf-8-sig", "\r\n")
+    assert "there is no .deer-flow folder" in under(await old.move(), "Not brought")
 
 
 @pytest.mark.parametrize(

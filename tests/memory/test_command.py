@@ -3,8 +3,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from agent.memory import formats
+from hub.cli.memory import app
 from tests.harness import reply
 from tests.memory.helpers import GROUP, request
 
@@ -17,7 +19,10 @@ async def test_numbers_stay_right_and_clearing_is_confirmed(serve, telegram):
     await reply(telegram, "1", "/memory forget 1")
     assert (await reply(telegram, "1", "/memory")).startswith("2. Two *and* <b>\n3. Three\n\n")
     assert "nothing was erased" in await reply(telegram, "1", "/memory forget 1, 2")
-    assert json.loads(await reply(telegram, "1", "/memory export json"))["facts"][0]["text"] == "Two *and* <b>"
+    await telegram.say("1", "1", "/memory export json")
+    await telegram.wait_for("1", "Facts in the file: 2.")
+    name, content = telegram.bubbles["1"][-2].file
+    assert (name, json.loads(content)["facts"][0]["text"]) == ("memory.json", "Two *and* <b>")
     assert "every fact here (2)" in await reply(telegram, "1", "/memory clear")
     assert "Three" in await reply(telegram, "1", "/memory")
     assert "erased: 2" in await reply(telegram, "1", "/memory clear confirm")
@@ -64,12 +69,22 @@ async def test_files_go_in_and_out_with_or_without_the_service(serve, telegram, 
     await hub.stop()
     _, exported, _ = await hub.cli("memory", "export", "--json", "--for", "telegram:1")
     assert [item.text for item in formats.read(exported.encode(), is_json=True)] == ["Keeps bees", "住在杭州 a_b"]
+    owners = "JOIN accounts a ON a.id = account_id WHERE a.platform = 'terminal'"
+    assert "a_b" not in str([hub.rows(f"SELECT body FROM {table} {owners}") for table in ("inbox", "outbox")])
+
+
+def test_more_text_than_the_service_takes_at_once_is_refused_with_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("HUBBUB_HOME", str(tmp_path / "home"))
+    (notes := tmp_path / "notes.json").write_text(json.dumps(["杭州" * 500] * 2000, ensure_ascii=False))
+    assert "split the file into 2 parts" in CliRunner().invoke(app, ["import", str(notes)]).output
 
 
 @pytest.mark.parametrize(
     ("text", "facts"),
     [
         ("---\ntitle: Me\n---\n<!-- keep\nshort -->\n## Work\n* [x] a\n  b\n  1. c\n\nd\n• e", ["a b", "c", "d", "e"]),
+        ("\n--- \ntags:\n- me\n--- \n- a", ["a"]),
+        ("---\n- a\n---\n- b", ["a", "b"]),
         ("\ufeff-\xa0Lumu 👩‍🎨", ["Lumu 👩‍🎨"]),
         ("| Who | Role |\n|---|---|\n| Al | cook |", ["Who: Al; Role: cook"]),
         ("- See [the wiki](https://w.example/a) and `x_y`", ["See the wiki (https://w.example/a) and x_y"]),
@@ -82,19 +97,35 @@ def test_files_as_people_save_them(text, facts):
 
 
 @pytest.mark.parametrize(
+    ("fact", "encoding"),
+    [
+        ("我住在杭州，喜欢喝龙井茶", "gbk"),
+        ("Mein Chef heißt Müller und wohnt in Köln", "cp1252"),
+        ("Café ☕", "utf-16"),
+    ],
+)
+def test_files_as_notepad_saves_them(fact, encoding):
+    assert formats.read(f"# Me\r\n- {fact}\r\n".encode(encoding), is_json=False) == [formats.Item(fact)]
+    assert formats.read(f'["{fact}"]\r\n'.encode(encoding), is_json=True) == [formats.Item(fact)]
+
+
+@pytest.mark.parametrize(
     ("text", "line"),
     [
         ("- a\n\n- " + "b" * 1001, 3),
         ("a\n\n```\nb\n```", 3),
         ("# Only a title", 1),
-        ("- a\n- Z\udcfcrich", 2),
+        ("- a\n- \x1b[31mred", 2),
+        ("PK\3\4\0\0\0\udcff\0", 1),
         ('["a",\n"b"\n"c"]', 3),
         ('["a",\n{"text": "b", "created_at": "01/02/2026"}]', 2),
         ('["a",\n\n{"title": "b"}]', 3),
         ('["a",\n"\\ud800"]', 2),
         ("[" * 100_000, 1),
+        ("<!--\n" * 5_000_000, 50_001),
+        ("- a\n" + "*a " * 5_000_000, 2),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_file_names_the_line(text, line):
     with pytest.raises(formats.BadFile, match=f"^line {line}:"):

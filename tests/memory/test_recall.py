@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from tests.harness import reply
-from tests.memory.helpers import GROUP, link, read_by, request, use
+from tests.harness import reply, until
+from tests.memory.helpers import GROUP, link, passes, read_by, request, use
+from tests.programs import program
 from tests.simulators.model import Answer
 
 
@@ -13,7 +14,8 @@ async def hub(serve, telegram, slack, database_url):
     return await serve(telegram, slack, **({"database": {"url": database_url}} if database_url else {}))
 
 
-async def test_m1_one_persons_memory_never_reaches_another(hub, telegram, model):
+async def test_m1_one_persons_memory_never_reaches_another(hub, telegram, model, prompt_background):
+    program("bwrap")
     sam = {"from": {"id": 1, "is_bot": False, "first_name": "Sam"}}
     model.play(Answer(tool=("remember", {"fact": "Sam's locker code is 4417"})), Answer("I will keep 4417 in mind."))
     await reply(telegram, "1", "remember my locker code is 4417", **sam)
@@ -25,6 +27,9 @@ async def test_m1_one_persons_memory_never_reaches_another(hub, telegram, model)
     assert "No fact" in await use(telegram, model, "2", "forget", ids=[1])
     assert "I remember nothing" in await reply(telegram, "2", "/memory")
     assert "no fact 1" in await reply(telegram, "2", "/memory forget 1")
+    assert await use(telegram, model, "2", "bash", command="grep -rs '441[7]' /mnt /home /tmp; echo none") == "none\n"
+    await reply(telegram, "2", "/new")
+    await until(lambda: passes(model))
     assert not any("4417" in str(call.body["messages"]) for call in model.calls)
 
     assert "1. Sam's locker code is 4417" in await reply(telegram, "1", "/memory")

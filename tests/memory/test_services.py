@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from agent.memory.sql import SqlStore
+from agent.memory.store import Store
 from agent.memory.toolset import Memory
 from agent.settings import Sections
 from agent.toolset import Resources
@@ -119,7 +119,7 @@ async def test_processes_that_share_a_database_see_each_others_changes_and_copy_
         http, stores = await stack.enter_async_context(aiohttp.ClientSession()), []
         for _ in range(2):
             stack.push_async_callback((db := await open_database(url, tmp_path, shared=True)).close)
-            stores.append(SqlStore(Resources(tmp_path, db, http, lambda: settings, None)))
+            stores.append(Store(Resources(tmp_path, db, http, lambda: settings, None)))
         first, second = stores
         assert not await second.profile(audience, 5)
         ids = await first.add(audience, [Draft(f"Fact {n}", "command") for n in range(20)], None)
