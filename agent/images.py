@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import posixpath
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ MAX_BYTES = 50 << 20
 MAX_VIDEO_BYTES = 20 << 20
 MAX_PIXELS = 64_000_000
 LONGEST_SIDE = 1568
+_GUTTER, _OVERLAP = 24, 64  # pixels; each line of text is whole in one column or the next
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".avif", ".jfif")
 _VIDEO_TYPES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "quicktime", ".webm": "webm", ".mpeg": "mpeg", ".mpg": "mpeg"}
@@ -39,8 +41,23 @@ def _scaled(image: "Image") -> "Image":
         image = image.point(lambda shade: shade / 256).convert("L")
     elif image.mode in ("1", "P"):  # these are scaled by dropping pixels, which ruins text
         image = image.convert("L" if image.mode == "1" else "RGBA")
+    if image.height > max(4 * image.width, 2 * LONGEST_SIDE):
+        image = _in_columns(image)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return image
+
+
+def _in_columns(strip: "Image") -> "Image":
+    """A long screenshot, cut into pieces that stand side by side. Whole, it would be too narrow to read."""
+    from PIL import Image
+
+    step = strip.width + _GUTTER
+    count = math.ceil(math.sqrt(strip.height / step))
+    height = math.ceil(strip.height / count)
+    sheet = Image.new("RGBA", (count * step - _GUTTER, height + _OVERLAP), "gray")
+    for column in range(count):
+        sheet.paste(strip, (column * step, -column * height))
+    return sheet
 
 
 def _jpeg(folders: Folders, path: str) -> bytes:

@@ -15,6 +15,7 @@ from skills.allowed import Allowed, read_allowed
 MAIN = "SKILL.md"
 MAX_BYTES = 1 << 20
 MAX_FRONT_MATTER = 16_000
+MAX_BRACKETS = 200  # the parser's time grows with the square of their depth
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 # Given every code page there is, a short file often fits a rare one best. The likelier come first.
@@ -122,6 +123,8 @@ def _load(text: str) -> Any:
 
 
 def _fields(front: str) -> dict[Any, Any]:
+    if front.count("[") + front.count("{") > MAX_BRACKETS:
+        raise SkillError(f"the front matter of {MAIN} has over {MAX_BRACKETS} opening brackets")
     front = _WITH_HASH.sub(_quoted, front.replace("\xa0", " "))  # as pasted from a web page
     try:
         fields = _load(front)

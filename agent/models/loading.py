@@ -14,6 +14,8 @@ from agent.models.compatible import CompatibleChat, Options
 from agent.settings import CHAT_OPENAI, ModelSettings
 
 _EXTRAS = {"langchain_openai": "hubbub[openai]", "langchain_anthropic": "hubbub[anthropic]"}
+_HOMES = {CHAT_OPENAI: "https://api.openai.com/", "langchain_anthropic:ChatAnthropic": "https://api.anthropic.com/"}
+_ADDRESSES = ("base_url", "openai_api_base", "anthropic_api_url")
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 _RETIRED_SWITCHES = ("LANGCHAIN_TRACING", "LANGCHAIN_HANDLER")
 
@@ -29,7 +31,7 @@ def silence_langchain() -> None:
 
 
 def load(settings: ModelSettings, http: aiohttp.ClientSession) -> BaseChatModel:
-    keys = settings.model_extra or {}
+    keys = _keeping_the_key_at_home(settings)
     try:
         if settings.use == CHAT_OPENAI and keys.keys() <= _keys_of(Options):
             options = Options.model_validate(keys)
@@ -39,6 +41,16 @@ def load(settings: ModelSettings, http: aiohttp.ClientSession) -> BaseChatModel:
     except ValidationError as error:  # its own text would repeat the values, secrets included
         faults = (": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
         raise ValueError("; ".join(faults)) from None
+
+
+def _keeping_the_key_at_home(settings: ModelSettings) -> dict[str, Any]:
+    """Given no key, these classes take their maker's from the environment, whatever server they are pointed at."""
+    keys = settings.model_extra or {}
+    address = next((str(keys[key]) for key in _ADDRESSES if keys.get(key)), "")
+    home = _HOMES.get(settings.use)
+    if home and address and not f"{address}/".startswith(home) and not any(key.endswith("api_key") for key in keys):
+        return keys | {"api_key": "none"}
+    return keys
 
 
 def _build(settings: ModelSettings, keys: dict[str, Any]) -> BaseChatModel:

@@ -1,8 +1,10 @@
 """Turns a download into text for a model."""
 
 import asyncio
+import math
 import re
 from contextlib import suppress
+from typing import Any
 
 from agent import documents
 from agent.web.feeds import parse_feed, plain
@@ -58,6 +60,12 @@ def _feed(download: Download) -> str:
     return "\n\n".join(lines)
 
 
+def _weight(element: Any) -> int:
+    """A cell of a table is copied into each place that it spans."""
+    columns, rows = (str(element.get(span, "")).strip()[:9] for span in ("colspan", "rowspan"))
+    return math.prod(max(1, int(span)) for span in (columns, rows) if span.isdecimal())
+
+
 def _page(download: Download) -> str:
     import trafilatura
 
@@ -67,7 +75,7 @@ def _page(download: Download) -> str:
     title = " ".join(tree.findtext(".//title", "").split())
     tree.make_links_absolute(download.url, handle_failures="discard")
     text = None
-    if sum(1 for _ in tree.iter()) <= MAX_ARTICLE_ELEMENTS:
+    if sum(map(_weight, tree.iter())) <= MAX_ARTICLE_ELEMENTS:
         text = trafilatura.extract(tree, output_format="markdown", include_links=True, favor_recall=True, fast=True)
     if not (text := text or trafilatura.html2txt(tree)):
         raise WebError("The page has no text. It may need JavaScript, which is not run")

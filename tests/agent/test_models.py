@@ -8,7 +8,8 @@ import pytest
 
 from agent.consult import consult
 from agent.contract import Usage
-from agent.models import ModelError
+from agent.models import ModelError, Models
+from agent.settings import ModelSettings
 from tests.harness import free_port, until
 from tests.simulators.model import Answer, Model
 
@@ -57,6 +58,13 @@ async def test_the_usual_keys_and_the_environment_reach_the_server(thread, model
     assert model.calls[0].body.items() >= {**keys, "top_k": 4, "user": "u"}.items()
     expected = {"x-a": "b", "authorization": "Bearer sk-fake-999", "openai-organization": "org-1"}
     assert model.calls[0].headers.items() >= expected.items()
+
+
+@pytest.mark.parametrize("more", [{}, {"n": 1}], ids=["our client", "the real class"])
+async def test_openais_key_is_not_sent_to_another_server_unasked(thread, model, monkeypatch, more):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
+    await Models([ModelSettings(name="own", model="m", base_url=model.url, **more)], thread.http).check("own")
+    assert "sk-for-openai" not in str(model.calls[0].headers)
 
 
 async def test_u4_a_check_names_the_cause_without_the_key(thread, model):

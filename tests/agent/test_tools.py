@@ -150,3 +150,11 @@ def test_a_picture_keeps_its_shades_however_it_was_saved(tmp_path, mode, name):
     )
     sent = Image.open(io.BytesIO(base64.b64decode(images.data_url(Folders(tmp_path), name).partition(",")[2])))
     assert 110 < sent.getpixel((700, 2))[0] < 145
+
+
+def test_a_long_screenshot_is_shown_in_columns_wide_enough_to_read(tmp_path):
+    (tmp_path / "workspace").mkdir()
+    (strip := Image.new("RGB", (500, 4500), "white")).paste("black", (0, 3000, 500, 4500))
+    strip.save(tmp_path / "workspace/chat.png")
+    sent = Image.open(io.BytesIO(base64.b64decode(images.data_url(Folders(tmp_path), "chat.png").partition(",")[2])))
+    assert (sent.size, [sent.getpixel((x, 700))[0] for x in (250, 770, 1300)]) == ((1548, 1564), [255, 255, 0])

@@ -361,3 +361,9 @@ async def test_the_default_search_needs_no_key(site, monkeypatch):
 def test_a_half_set_provider_is_refused(search):
     with pytest.raises(ValidationError, match=r"needs a|set `provider`"):
         WebSettings(search=search)
+
+
+async def test_a_table_of_huge_spans_is_not_filled_in():
+    page = "<html><body><table>" + "<tr><td colspan=99>plum</td></tr>" * 5000
+    text = await readable(Download("https://example.org/", "text/html", "utf-8", page.encode()))
+    assert (text.count("plum"), "|" in text) == (5000, False)

@@ -2,6 +2,7 @@ import pytest
 
 from agent import compaction
 from tests.harness import reply, until
+from tests.programs import program
 from tests.simulators.model import Answer
 
 pytestmark = pytest.mark.usefixtures("short_waits")
@@ -78,6 +79,16 @@ async def test_p5_a_full_context_and_a_failed_summary_cost_nothing(serve, telegr
     await reply(telegram, "1", "and now?")
     assert "request 0" in next(call for call in reversed(model.calls) if not call.tools).text()
     assert NOTES in [call for call in model.calls if call.is_turn][-1].text("system")
+
+
+async def test_p5_a_command_that_prints_two_megabytes_is_cut_with_a_note(serve, telegram, model):
+    program("bwrap")
+    await serve(telegram)
+    model.play(Answer(tool=("bash", {"command": "echo first; yes | head -c 2M; echo last"})), Answer("Done."))
+    assert await reply(telegram, "1", "go") == "Done."
+    [result] = model.calls[-1].results
+    assert (result[:6], result[-5:], len(result) < 40_000) == ("first\n", "last\n", True)
+    assert "characters were cut here; the whole output is in" in result
 
 
 async def test_compact_and_status(serve, telegram, model):

@@ -62,30 +62,29 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
-async def test_a_file_gives_the_same_records_however_it_was_saved(chat, way):
-    ran = await chat.bash(f"{DATA} query file --out ../outputs/r.json", {"file": SAVED[way]})
-    assert json.loads(ran.sent["r.json"]) == RECORDS
+async def test_a_file_gives_the_same_records_however_it_was_saved(chat):
+    ran = await chat.bash(f'for f in *; do {DATA} query "$f" --out "../outputs/$f.json"; done', SAVED)
+    assert {name[:-5]: json.loads(data) for name, data in ran.sent.items()} == dict.fromkeys(SAVED, RECORDS)
 
 
-@pytest.mark.parametrize(
-    ("text", "cause", "option", "result"),
-    [
-        ("a;b\nx;1.234", "Row 2 of column 'b' holds '1.234'", "--decimal ,", "x | 1234"),
-        ("a,b\nx,01/02/2024", "Row 2 of column 'b' holds '01/02/2024'", "--dates dmy", "x | 2024-02-01"),
-        ("a,b\nShell,1\nTotal,5\nBP,2", "Row 3 says 'Total'", "--totals keep", "Total | 5"),
-        ("a,b\nx,1\ny,2\nz,soon", "Row 4 of column 'b' holds 'soon'", "--missing 'soon'", "y | 2\nz |"),
-        ("x,1\ny,2", "Row 1 should be the header", "--header-row 0", "x | 1\ny | 2"),
-        ("Company,Acme\n\nname,n\na,1", "Rows 1 and 3 could each", "--header-row 3", "name | n\na | 1"),
-        ("a,b\nx,$1\ny,€2", "mixes $ and €", "--text 'b'", "y | €2"),
-    ],
-)
-async def test_a_doubt_is_named_with_the_option_that_settles_it(chat, text, cause, option, result):
-    ran = await chat.bash(f"{DATA} query f.csv || echo REFUSED; {DATA} query f.csv {option}", {"f.csv": text})
-    refusal, answer = ran.output.split("REFUSED")
-    assert cause in refusal
-    assert option in refusal
-    assert result in answer
+DOUBTS = [
+    ("a;b\nx;1.234", "Row 2 of column 'b' holds '1.234'", "--decimal ,", "x | 1234"),
+    ("a,b\nx,01/02/2024", "Row 2 of column 'b' holds '01/02/2024'", "--dates dmy", "x | 2024-02-01"),
+    ("a,b\nShell,1\nTotal,5\nBP,2", "Row 3 says 'Total'", "--totals keep", "Total | 5"),
+    ("a,b\nx,1\ny,2\nz,soon", "Row 4 of column 'b' holds 'soon'", "--missing 'soon'", "y | 2\nz |"),
+    ("x,1\ny,2", "Row 1 should be the header", "--header-row 0", "x | 1\ny | 2"),
+    ("Company,Acme\n\nname,n\na,1", "Rows 1 and 3 could each", "--header-row 3", "name | n\na | 1"),
+    ("a,b\nx,$1\ny,€2", "mixes $ and €", "--text 'b'", "y | €2"),
+]
+
+
+async def test_a_doubt_is_named_with_the_option_that_settles_it(chat):
+    for text, cause, option, result in DOUBTS:
+        ran = await chat.bash(f"{DATA} query f.csv || echo REFUSED; {DATA} query f.csv {option}", {"f.csv": text})
+        refusal, answer = ran.output.split("REFUSED")
+        assert cause in refusal
+        assert option in refusal
+        assert result in answer
 
 
 async def test_other_countries_code_pages(chat):
@@ -144,20 +143,21 @@ async def test_a_csv_sent_in_telegram_comes_back_as_a_chart(chat):
     assert chart.getpixel((chart.width // 3, chart.height // 2)) == (0x25, 0x63, 0xA8)  # within the tall bar
 
 
-@pytest.mark.parametrize(
-    ("kind", "columns", "labels"),
-    [
-        ("stacked", "substr(day, 1, 7), region, revenue", {"2024-02", "华北地区", "10,000"}),
-        ("line", "day, revenue", {"Feb", "10,000"}),
-        ("scatter", "revenue, 2 * revenue AS twice", {"twice", "20,000"}),
-        ("pie", "day, abs(revenue)", {"2024-03-01  89.0%"}),
-        ("histogram", "revenue", {"revenue", "Count"}),
-    ],
-)
-async def test_each_kind_of_chart_is_labelled(chat, kind, columns, labels):
-    command = f"{DATA} chart f --kind {kind} --sql 'SELECT {columns} FROM data' --title '$_^$' --out ../outputs/c.svg"
-    drawing = (await chat.bash(command, {"f": CLEAN})).sent["c.svg"].decode()
-    assert labels | {"$_^$"} <= set(re.findall("<!-- (.*) -->", drawing))
+CHARTS = {
+    "stacked": ("substr(day, 1, 7), region, revenue", {"2024-02", "华北地区", "10,000"}),
+    "line": ("day, revenue", {"Feb", "10,000"}),
+    "scatter": ("revenue, 2 * revenue AS twice", {"twice", "20,000"}),
+    "pie": ("day, abs(revenue)", {"2024-03-01  89.0%"}),
+    "histogram": ("revenue", {"revenue", "Count"}),
+}
+
+
+async def test_each_kind_of_chart_is_labelled(chat):
+    """In one thread, so that matplotlib lists the fonts only once."""
+    for kind, (columns, labels) in CHARTS.items():
+        options = f"--kind {kind} --sql 'SELECT {columns} FROM data' --title '$_^$' --out ../outputs/c.svg"
+        drawing = (await chat.bash(f"{DATA} chart f {options}", {"f": CLEAN})).sent["c.svg"].decode()
+        assert labels | {"$_^$"} <= set(re.findall("<!-- (.*) -->", drawing))
 
 
 async def test_letters_that_no_font_has_are_reported_rather_than_drawn_as_boxes(chat):

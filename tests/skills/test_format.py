@@ -73,6 +73,7 @@ def test_names():
         ("---\n%YAML 1.5\nname: a\n---", "not valid YAML"),
         ('---\n"\\U99999999"\n---', "not valid YAML"),
         (skill_text("a", "x" * 20_000), "over 16,000"),
+        (skill_text("a", front="b: " + "[" * 1500), "over 200 opening brackets"),
     ],
 )
 def test_a_broken_one_names_the_cause(text, cause):
