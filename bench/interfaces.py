@@ -182,6 +182,7 @@ class Stage:
         self.hub, self.model, [self.telegram] = hub, model, hub.platforms
         self.sizes = {name: size * scale for name, size in USUAL.items()}
         self.scratch, self.spare_people, self.clients = hub.home.parent, count(100), {}
+        self.steps, model.script = [], self.answer
 
     async def fill(self, stack):
         hub, sizes = self.hub, self.sizes
@@ -214,18 +215,20 @@ class Stage:
         self.thread = await self.long_thread()
         paths = [f"/mnt/user-data/outputs/{number}.md" for number in range(sizes["files"])]
         writes = [("write_file", {"path": path, "content": self.text}) for path in paths]
-        self.model.play(*(Answer(tools=writes[start : start + 10]) for start in range(0, len(writes), 10)))
+        self.steps += [Answer(tools=writes[start : start + 10]) for start in range(0, len(writes), 10)]
         self.run = await self.api("POST", f"/threads/{self.thread}/messages?wait=true", {"text": "Write the files"})
+        assert not self.steps, self.run
         draft = ("write_file", {"path": "standup/SKILL.md", "content": skill_text("standup")})
-        self.model.play(Answer(tool=draft), Answer(tool=("save_skill_draft", {"path": "standup"})))
+        self.steps += [Answer(tool=draft), Answer(tool=("save_skill_draft", {"path": "standup"}))]
         await reply(self.telegram, "1001", "/skill-creator go")
         await until(lambda: self.hub.rows("SELECT 1 FROM skill_versions"))
-        self.model.script = self.answer
         self.job = await self.value("spare_schedules")
         while (await self.api("GET", "/overview"))["counting"]:
             await asyncio.sleep(0.1)
 
     def answer(self, call):
+        if call.is_turn and self.steps:
+            return self.steps.pop(0)
         for name, form in call.tools.items() if not call.is_turn else ():
             if filled := {key: FORMS[key] for key in form["parameters"].get("properties", ()) if key in FORMS}:
                 return Answer(tool=(name, filled))

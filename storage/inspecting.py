@@ -15,7 +15,7 @@ from storage.tables.memory import passages, shelves
 
 Rows = list[Row[*tuple[Any, ...]]]
 MOST_PASSAGES = 100
-LATEST_ROWS = 1000
+LATEST_ROWS = (500, 2000, 8000)
 _C, _T, _I = conversations.c, transcript.c, identities.c
 _CHATS = conversations.join(accounts)
 _LAST_ROW = select(func.max(_T.id)).where(_T.thread_id == threads.c.id).correlate(threads).scalar_subquery()
@@ -96,9 +96,11 @@ def newest(db: Connection, reader: Reader, sought: str, found: Collection[int], 
 
     # The latest rows usually fill the page, and then the other threads need not be looked at.
     before = before or (db.scalar(select(func.max(_T.id))) or 0) + 1
-    latest = select(_T.thread_id).where(_T.id > before - LATEST_ROWS, _T.id < before).correlate(None)
-    lately = [] if sought else page(query.where(threads.c.id.in_(latest)), before - LATEST_ROWS)
-    return lately if len(lately) == most else page(query, 0)
+    for span in () if sought or not reader.admin else LATEST_ROWS:
+        latest = select(_T.thread_id).where(_T.id > before - span, _T.id < before).correlate(None)
+        if len(lately := page(query.where(threads.c.id.in_(latest)), before - span)) == most:
+            return lately
+    return page(query, 0)
 
 
 def with_words(db: Connection, reader: Reader, own_ids: Collection[int], terms: list[int]) -> set[int]:

@@ -201,7 +201,7 @@ async def test_the_list_is_the_same_whether_or_not_the_latest_rows_fill_a_page(
     await hub.idle()
     owner = await client_for(hub)
     for rows in (1, 8, 1000):
-        monkeypatch.setattr("storage.inspecting.LATEST_ROWS", rows)
+        monkeypatch.setattr("storage.inspecting.LATEST_ROWS", [rows])
         chats, cursor = "", "0"
         while cursor:
             page = await ok(owner.get(f"{API}/conversations", params={"limit": 1, "cursor": cursor}))
