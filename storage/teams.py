@@ -88,7 +88,7 @@ def has_written(db: Connection, person_id: int, account_id: int, chat: str) -> b
     """By conversation, since the chat may have had another id then. The states let it use an index."""
     there = select(conversations.c.id).filter_by(account_id=account_id, chat=chat)
     theirs = (inbox.c.state.in_(_STATES), inbox.c.conversation_id.in_(there), inbox.c.person_id == person_id)
-    return bool(db.scalar(select(exists().where(*theirs))))
+    return bool(db.scalar(select(exists().where(*theirs, inbox.c.kind != "job"))))
 
 
 def already_read(db: Connection, here: Conversation, message_ids: Collection[str]) -> set[str]:

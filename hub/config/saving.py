@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import io
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -42,7 +43,7 @@ def stamps(home: Home) -> list[tuple[int, int] | None]:
 @contextmanager
 def holding(home: Home, *, to_write: bool) -> Iterator[None]:
     """So that no process reads a new key with an old address. It never waits, since the holder may be frozen."""
-    if not (to_write or (home.root / LOCK).exists()):
+    if not (to_write or os.access(home.root / LOCK, os.R_OK)):
         yield
         return
     with (home.root / LOCK).open("a" if to_write else "r") as file:

@@ -140,7 +140,7 @@ async def test_connect_needs_the_confirmation_and_can_be_undone(hub, telegram, s
     assert "nothing to confirm" in await reply(telegram, "1", "/connect confirm 1")
     assert "Now confirm" in await reply(slack, "5", "!connect confirm 1")
     await telegram.wait_for("1", "user5 (slack:T0SIM00001 U5) sent your code")
-    assert command[-14:] not in str(hub.rows("SELECT body FROM outbox UNION SELECT body FROM inbox"))
+    assert command[-14:] not in str(hub.rows("SELECT body FROM outbox UNION ALL SELECT body FROM inbox"))
     assert "wrong, used or expired" in await reply(slack, "6", command)
     assert "pairing code" in await reply(slack, "5", "hello")
     await telegram.press("1", "1", "Confirm")

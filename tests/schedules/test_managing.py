@@ -231,3 +231,15 @@ async def test_a_job_made_in_a_group_for_its_owner_alone_can_be_taken(hub, teleg
 )
 def test_only_quotes_around_a_whole_option_are_dropped(given, kept):
     assert read_request(f"in 1h --text {given}", "remind").options == {"text": kept}
+
+
+async def test_taking_a_job_that_was_made_in_a_group_makes_nobody_a_member_of_it(hub, telegram):
+    await reply(telegram, "2", "/status")
+    await reply(telegram, "1", "/status")
+    await reply(telegram, "9", "/remind every day at 9 stretch --to me", "1", group=True)
+    await reply(telegram, "1", "/schedule hand 1 2")
+    await reply(telegram, "2", "/schedule take 1")
+    await reply(telegram, "2", "/schedule run 1")
+    await telegram.wait_for("2", "⏰ stretch")
+    await hub.idle()
+    assert "know no chat" in await reply(telegram, "2", "/remind in 1h hello --to telegram:-9")
