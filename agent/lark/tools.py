@@ -43,11 +43,7 @@ class Tools:
                 )
         except LarkError as error:
             raise ToolError(f"Lark cannot be used now: {error}") from None
-        ending = f"[Stopped: {done.stopped}]" if done.stopped else f"[Exit status {done.status}]" * bool(done.status)
-        text = redacted(done.output.decode(errors="replace"), spellings([token]))
-        return Result(
-            f"{text}\n{ending}".strip() or "(No output)", failed=bool(ending), untrusted=not broker.is_help(args)
-        )
+        return Result(redacted(done.text, spellings([token])), failed=done.failed, untrusted=not broker.is_help(args))
 
     async def _token(self, owners: tuple[str, ...]) -> str:
         for owner in owners:

@@ -127,8 +127,9 @@ class Store:
             return []
         if len(query) > QUERY_CHARACTERS:  # the question about a long paste is at one of its ends
             query = f"{query[-QUERY_CHARACTERS // 2 :]}\n{query[: QUERY_CHARACTERS // 2]}"
-        near = await self._meaning.similar(audience, query, meter) if meter else {}
-        if meter:
+        near: dict[int, float] = {}
+        if meter and not audience.off:  # the words of someone who has opted out go to no further server
+            near = await self._meaning.similar(audience, query, meter)
             served = await self._mirror.similar([shelf.id for shelf in held], query, CANDIDATES)
             near |= {fact: max(score, near.get(fact, score)) for fact, score in served.items()}
         wanted = terms(query)[:QUERY_TERMS]

@@ -16,6 +16,17 @@ class Finished(NamedTuple):
     status: int
     stopped: str = ""  # the limit that ended it, as in "it ran for more than 300 s"
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.stopped or self.status)
+
+    @property
+    def text(self) -> str:
+        """For a model: the output, and how it ended unless that was well."""
+        text = self.output.decode(errors="replace").replace("\0", "\ufffd")
+        ending = f"stopped: {self.stopped}" if self.stopped else f"exit status {self.status}"
+        return f"{text.rstrip()}\n[{ending}]".lstrip("\n") if self.failed else text
+
 
 class Unavailable(Exception):
     """Commands cannot run here. The message names the cause, and `fix` says what an admin can do."""

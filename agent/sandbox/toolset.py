@@ -126,11 +126,7 @@ def _offer(kind: str, sandbox: Sandbox, settings: SandboxSettings) -> Offer:
                 done = await sandbox.run(command, context.folders, settings)
         except Unavailable as error:
             raise ToolError(str(error)) from None
-        text = done.output.decode(errors="replace").replace("\0", "\ufffd")
-        ending = f"stopped: {done.stopped}" if done.stopped else done.status and f"exit status {done.status}"
-        if ending:
-            text = f"{text.rstrip()}\n[{ending}]".lstrip("\n")
-        return Result(text, failed=bool(ending), untrusted=settings.network)
+        return Result(done.text, failed=done.failed, untrusted=settings.network)
 
     if kind == "host":
         return Offer([bash], f"{_NO_MNT} Each command needs approval.")

@@ -79,7 +79,7 @@ async def test_it_has_the_threads_files_and_no_others(serve, telegram, model, la
     for path in (outside, hub.home / "config.yaml", "./workspace/link", "/proc/self/environ"):
         assert "FileNotFoundError" in await cli("1", "drive", "+get", "--file", str(path))
     for path in (outside, "./uploads/new.txt"):
-        assert "Exit status 1" in await cli("1", "drive", "+get", "--output", str(path))
+        assert "exit status 1" in await cli("1", "drive", "+get", "--output", str(path))
     assert outside.read_text() == "not for the CLI"
     for args in (["auth", "status"], ["--profile", "x", "config", "show"], [], ["im", "a\0b"], ["im", "x" * 100_001]):
         assert "ran [" not in await cli("1", *args)

@@ -109,7 +109,8 @@ async def test_where_nobody_can_be_asked_permission_is_refused_unless_it_is_auto
     assert "rm=allow_once" in await ask(hub, "ask rm")
 
 
-async def test_progress_shows_and_stop_ends_the_agent_with_its_children(slack, serve, codex, model, diary):
+async def test_progress_shows_and_stop_ends_the_agent_with_its_children(slack, serve, codex, model, diary, monkeypatch):
+    monkeypatch.setattr("agent.outside.process.GRACE_SECONDS", 0.2)
     codex["roles"] = ["member"]
     model.play(delegate("work"))
     await serve(slack, outside={"agents": {"codex": codex}})

@@ -15,6 +15,7 @@ from agent.folders import Folders
 from agent.sandbox import mounts
 from agent.sandbox.bubblewrap import Bubblewrap
 from agent.sandbox.settings import SandboxSettings
+from agent.sandbox.toolset import Shell
 from tests.harness import reply, until
 from tests.programs import program
 from tests.sandboxes import Sleeper
@@ -65,23 +66,26 @@ async def test_a_csv_comes_back_as_a_chart(serve, telegram, model, bash):
     assert model.calls[0].tools == model.calls[-1].tools
 
 
-async def test_u3_a_script_finds_no_secret_and_no_other_thread(serve, telegram, bash):
-    hub = await serve(telegram, start=False, process=True)
-    hub.env["SOME_API_KEY"] = "sk-in-the-environment"
-    await hub.start()
+async def test_u3_a_script_finds_no_secret_and_no_other_thread(serve, telegram, bash, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "sk-in-the-environment")
+    monkeypatch.setenv("HUBBUB_ANYTHING", "1")
+    hub = await serve(telegram)
     assert await bash("echo 4417 > locker.txt; ls", chat="2") == "locker.txt\n"
     seen = await bash(f"env; cat /proc/*/environ {hub.home}/config.yaml; grep -r 4417 /mnt /home /tmp; id -un")
     assert seen.endswith("agent\n")
     assert not any(secret in seen for secret in ("sk-", "simulated-token", "HUBBUB", "locker"))
 
 
-async def test_u3_without_a_sandbox_there_is_no_bash_and_doctor_says_why(serve, telegram, model, bash, tmp_path):
-    hub = await serve(telegram, start=False, process=True)
-    hub.env["PATH"] = str(tmp_path)
+async def test_u3_without_a_sandbox_there_is_no_bash_and_doctor_says_why(
+    serve, telegram, model, bash, tmp_path, monkeypatch
+):
+    hub = await serve(telegram, start=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
     await hub.start()
     assert "no such tool" in await bash(f"touch {tmp_path}/ran")
     assert ("bash" in model.calls[0].tools, (tmp_path / "ran").exists()) == (False, False)
-    assert "apt install bubblewrap" in " ".join((await hub.cli("doctor"))[1].split())
+    [found] = await Shell.diagnose(hub.home, hub.service.config.settings, None)
+    assert "apt install bubblewrap" in found.fix
 
 
 async def test_on_the_host_each_command_is_approved_and_gets_no_secrets(serve, telegram, model, monkeypatch):

@@ -241,6 +241,11 @@ async def test_a_provider_takes_rights_away_and_never_gives_any(serve, telegram,
     assert "may not answer" in await reply(telegram, "2", "hi")
 
 
+async def test_a_provider_does_not_deny_for_want_of_a_model_that_nobody_has(serve, telegram, answers):
+    await serve(telegram, models=[], plugins=[entry("Directory", required=True)])
+    assert "No model is set up" in await reply(telegram, "1", "hello")
+
+
 async def test_a_provider_also_limits_the_api(serve, telegram, answers):
     hub = await serve(telegram, plugins=[entry("Directory", required=True)])
     await reply(telegram, "1", "hi")

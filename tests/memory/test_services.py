@@ -55,6 +55,12 @@ async def test_a_fact_is_found_by_meaning_but_only_by_its_audience(serve, telegr
     await reply(telegram, "2", "/memory clear confirm")
     await until(lambda: service.texts == ["We meet on Fridays"])
 
+    for text in (hub.service.admin_code, "/memory workspace add The office shuts at six", "/memory off"):
+        await reply(telegram, "1", text)
+    searches = service.searches
+    assert "shuts at six" in await request(telegram, model, "1", "When does the office shut?")
+    assert service.searches == searches
+
 
 async def test_writes_and_forgets_outlast_an_outage_and_a_restart(serve, telegram, model, service):
     hub = await serve(telegram, memory=memory(service))
