@@ -40,22 +40,26 @@ def parse_feed(download: Download) -> Feed:
 
     charset = f"; charset={download.charset}" if download.charset else ""
     headers = {"content-location": download.url, "content-type": f"application/xml{charset}"}
-    # As a stream, because feedparser takes anything else for a path or a URL to open.
-    parsed = feedparser.parse(
-        io.BytesIO(download.body), response_headers=headers, sanitize_html=False, resolve_relative_uris=False
-    )
+    unreadable = WebError("This is not a readable RSS or Atom feed")
+    try:
+        # As a stream, because feedparser takes anything else for a path or a URL to open.
+        parsed = feedparser.parse(
+            io.BytesIO(download.body), response_headers=headers, sanitize_html=False, resolve_relative_uris=False
+        )
+    except ValueError:  # a garbled name of an encoding, or a garbled address
+        raise unreadable from None
     if not parsed.get("version") or (parsed.bozo and not parsed.entries):
-        raise WebError("This is not a readable RSS or Atom feed")
+        raise unreadable
     return Feed(_text(parsed.feed, "title"), [_item(entry) for entry in parsed.entries])
 
 
 def _text(entry: Any, field: str) -> str:
-    text = entry.get(field, "")
+    text = entry.get(field) or ""
     return " ".join(text.split()) if entry.get(f"{field}_detail", {}).get("type") == "text/plain" else plain(text)
 
 
 def _item(entry: Any) -> Item:
-    title, link, summary = _text(entry, "title"), entry.get("link", ""), _text(entry, "summary")
+    title, link, summary = _text(entry, "title"), entry.get("link") or "", _text(entry, "summary")
     date = None
     with suppress(ValueError):  # a year out of range
         if when := entry.get("published_parsed") or dict(entry).get("updated_parsed"):

@@ -73,7 +73,8 @@ def _page(download: Download) -> str:
     if (tree := trafilatura.load_html(markup)) is None:  # a fragment, or text under the wrong type
         return plain(markup if isinstance(markup, str) else text_of(markup) or "")
     title = " ".join(tree.findtext(".//title", "").split())
-    tree.make_links_absolute(download.url, handle_failures="discard")
+    with suppress(ValueError):  # its <base> is no address
+        tree.make_links_absolute(download.url, handle_failures="discard")
     text = None
     if sum(map(_weight, tree.iter())) <= MAX_ARTICLE_ELEMENTS:
         text = trafilatura.extract(tree, output_format="markdown", include_links=True, favor_recall=True, fast=True)

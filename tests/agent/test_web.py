@@ -367,3 +367,12 @@ async def test_a_table_of_huge_spans_is_not_filled_in():
     page = "<html><body><table>" + "<tr><td colspan=99>plum</td></tr>" * 5000
     text = await readable(Download("https://example.org/", "text/html", "utf-8", page.encode()))
     assert (text.count("plum"), "|" in text) == (5000, False)
+
+
+async def test_a_garbled_page_or_feed_is_read_or_refused_with_its_cause():
+    def download(text):
+        return Download("https://example.org/", "text/html", None, text.encode())
+
+    assert "plum harvest" in await readable(download(ARTICLE.replace("<head>", '<head><base href="http://[">')))
+    with pytest.raises(WebError, match="not a readable RSS"):
+        parse_feed(download(RSS.format("utf\0-8")))
