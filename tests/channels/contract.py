@@ -15,12 +15,20 @@ from channels.teams import Directory, Whispering
 from commands import dispatch  # noqa: F401 - declares the commands
 from commands.registry import COMMANDS
 from hub.cli.checks import check_channel
+from hub.config.schema import adapter
 from hub.links import Link
 from tests.harness import reply, until
 from tests.simulators.model import Answer
 from tests.simulators.proxy import Proxy
 
 CHAT = USER = "71"
+
+
+async def doctor(hub, name):
+    """What `hubbub doctor` says of one channel, without the seconds that a new process takes."""
+    settings = adapter(hub.config["channels"][name].get("platform", name)).settings_model
+    findings = await check_channel(name, settings(**{"platform": name, **hub.config["channels"][name]}))
+    return "\n".join(f"{'✓' if each.ok else '✗'} {each.text} {each.fix}" for each in findings)
 
 
 class ChannelContract:
@@ -111,6 +119,7 @@ class ChannelContract:
         await hub.start()
         await hub.connected()
         if not self.replays:
+            await until(platform.connected.is_set)  # in a cluster, the dead holder may still show as up
             await platform.say(CHAT, USER, "ref3x")
         await platform.wait_for(CHAT, "ack3x")
         await hub.idle()
@@ -213,9 +222,7 @@ class ChannelContract:
         await hub.start()
         await hub.channel_is(platform.name, "failed")
         await self.ask(other, 1)
-        [link] = [link for link in hub.service.links.chats if link.name == platform.name]
-        [finding] = await check_channel(platform.name, link.channel.settings)
-        assert (finding.ok, "credentials" in finding.fix) == (False, True)
+        assert re.match("✗ .*enter its credentials again", await doctor(hub, platform.name))
         platform.violations.clear()
 
     async def test_everything_goes_through_the_channels_proxy(self, serve, platform, running):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from channels.discord import gateway, listening, render
 from channels.markdown import parse, split
 from channels.messages import Address, Button, Part
-from tests.channels.contract import CHAT, USER, ChannelContract
+from tests.channels.contract import CHAT, USER, ChannelContract, doctor
 from tests.harness import until
 from tests.simulators.discord import BOT_ID, BOT_ROLE, Discord, now, person
 from tests.simulators.model import Answer
@@ -66,8 +66,8 @@ async def test_api_base_holds_for_each_account_even_after_a_lost_session(serve, 
     other = await running(Discord())
     other.name = "second"
     other.settings = lambda: Discord.settings(other) | {"platform": "discord"}
-    await serve(discord)
-    await serve(other)
+    for each in (discord, other):
+        await serve(each, database={})  # only on SQLite can two services share a process
     await discord.drop_connection()
     discord.expire_sessions()
     await until(lambda: discord.logins == 2)
@@ -219,7 +219,7 @@ async def test_without_the_content_intent_the_bot_works_and_doctor_says_so(serve
     discord.app_flags = 0
     hub = await serve(discord)
     await ask(discord, 1, "80", group=True)
-    assert "Message Content Intent is off" in (await hub.cli("doctor"))[1]
+    assert "Message Content Intent is off" in await doctor(hub, "discord")
     assert discord.logins == 1
 
 

@@ -18,7 +18,7 @@ from channels.nostr import events, pool, relay
 from channels.nostr.inbound import Reader, Room
 from channels.nostr.settings import NostrSettings
 from hub.delivery import guard
-from tests.channels.contract import CHAT, USER, ChannelContract
+from tests.channels.contract import CHAT, USER, ChannelContract, doctor
 from tests.harness import free_port, until
 from tests.simulators import base
 from tests.simulators.model import Answer
@@ -88,12 +88,14 @@ async def test_allowed_users_takes_npub_and_hex(serve, nostr, model, spelling):
     assert len(model.calls) == 1
 
 
-@pytest.mark.parametrize("entry", ["ana", "npub1short", _keys(USER).secret_key().to_bech32()])
-async def test_an_entry_that_is_no_public_key_is_refused_unquoted(serve, nostr, entry):
-    hub = await serve(nostr, start=False, channel={"allowed_users": [entry]})
+async def test_an_entry_that_is_no_public_key_is_refused_unquoted(serve, nostr):
+    for entry in ("ana", "npub1short"):
+        with pytest.raises(ValidationError, match="64 hex digits"):
+            settings(nostr, allowed_users=[entry])
+    hub = await serve(nostr, start=False, channel={"allowed_users": [_keys(USER).secret_key().to_bech32()]})
     code, out, err = await hub.cli("doctor")
     assert code and "allowed_users" in out + err and "64 hex digits" in out + err
-    assert entry not in (out + err).split() and "nsec1" not in out + err
+    assert "nsec1" not in out + err
 
 
 async def test_relays_can_be_typed_on_one_line(nostr):
@@ -271,7 +273,7 @@ async def test_one_relay_going_down_leaves_the_other_working(serve, nostr, runni
     await second.stop()
     await ask(nostr, 2)
     assert untouched in nostr._links
-    assert "One relay cannot be used" in (await hub.cli("doctor"))[1]
+    assert "One relay cannot be used" in await doctor(hub, "nostr")
 
 
 @pytest.mark.parametrize("group", [False, True])

@@ -6,6 +6,7 @@ import pytest
 from channels.errors import BadCredentials, ChannelError, RetryLater
 from channels.messages import Button, Quote, Sender
 from channels.slack import catch_up, socket
+from channels.transport import CLOSE_SECONDS
 from tests.channels.slack_bench import connected, part, reply_to
 from tests.harness import until
 from tests.simulators.slack import BOT_USER, TEAM
@@ -167,7 +168,7 @@ async def test_a_routine_disconnect_returns_and_a_cut_raises(bench, slack):
 
 
 async def test_r3_a_quiet_socket_is_kept_and_a_deaf_one_is_given_up(bench, slack, monkeypatch):
-    assert socket.PING_SECONDS * 1.5 + socket.CLOSE_SECONDS < 45
+    assert socket.PING_SECONDS * 1.5 + CLOSE_SECONDS < 45
     monkeypatch.setattr("channels.slack.socket.PING_SECONDS", 0.4)
     await bench.disconnect()
     await bench.connect()

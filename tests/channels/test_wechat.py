@@ -10,7 +10,7 @@ from channels.errors import Parked
 from channels.wechat import channel, window
 from channels.wechat.inbound import UNKNOWN_QUOTE, Reader
 from hub.delivery import composing
-from tests.channels.contract import CHAT, USER, ChannelContract
+from tests.channels.contract import CHAT, USER, ChannelContract, doctor
 from tests.harness import until
 from tests.simulators.model import Answer
 from tests.simulators.wechat import BOT, TOKEN, WeChat
@@ -198,8 +198,7 @@ async def test_a_retired_token_stops_the_polling_and_asks_for_a_scan(serve, wech
 
 async def test_doctor_takes_no_messages(serve, wechat):
     hub = await serve(wechat, start=False)
-    _, out, _ = await hub.cli("doctor")
-    assert f"signed in as {BOT}" in out
+    assert f"signed in as {BOT}" in await doctor(hub, "wechat")
     assert requests(wechat, "getupdates") == []
 
 
