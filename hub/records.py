@@ -37,7 +37,9 @@ _INBOUND, _OUTGOING = TypeAdapter(Inbound), TypeAdapter(Outgoing)
 
 
 def inbound_body(message: Inbound) -> dict[str, Any]:
-    return dict(_INBOUND.dump_python(message, exclude_defaults=True))
+    """Raises for one that could not be read back, which would block its conversation."""
+    _INBOUND.validate_python(body := dict(_INBOUND.dump_python(message, exclude_defaults=True, warnings=False)))
+    return body
 
 
 def inbound(row: Message) -> Inbound:

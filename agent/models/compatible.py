@@ -1,5 +1,6 @@
 """ChatOpenAI's Chat Completions, over aiohttp: the stock client costs more per chunk than Hubbub does per turn."""
 
+import hashlib
 import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -22,6 +23,8 @@ from agent.models.errors import from_response
 from agent.models.wire import REASONING_FIELDS, error_text, read_answer, to_wire
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)  # silence is timed by the caller
+_MOST_TRIES = 4  # a server may have several things to object to
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _RESPONSES_ONLY = re.compile(r"codex|^gpt-5[.\d]*-(pro|sol)|^gpt-6")
 
 
@@ -156,7 +159,7 @@ class CompatibleChat(BaseChatModel):
         if "max_tokens" in kwargs and options.is_openai:
             kwargs["max_completion_tokens"] = kwargs.pop("max_tokens")
         body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
-        for last_try in (False, True):
+        for tries_left in reversed(range(_MOST_TRIES)):
             async with self.http.post(
                 options.url, data=orjson.dumps(body), headers=options.headers, timeout=_TIMEOUT
             ) as response:
@@ -165,7 +168,7 @@ class CompatibleChat(BaseChatModel):
                         yield chunk
                     return
                 complaint = await error_text(response)
-            if last_try or response.status not in (400, 422) or not _mend(body, complaint):
+            if not tries_left or response.status not in (400, 422) or not _mend(body, complaint):
                 raise from_response(response.status, complaint, response.headers)
 
 
@@ -173,9 +176,25 @@ def _mend(body: dict[str, Any], complaint: str) -> bool:
     """Change the request where a server is known to be particular, and say whether anything changed."""
     if "stream_options" in complaint:
         return body.pop("stream_options", None) is not None
+    messages = body["messages"]
+    answers = [message for message in messages if message["role"] == "assistant"]
+    calls = [call for message in answers for call in message.get("tool_calls", ())]
+    if "thought_signature" in complaint:  # Gemini, of an approved call or another model's
+        return bool([call.setdefault("extra_content", _UNSIGNED) for call in calls if "extra_content" not in call])
+    if "with a length of 9" in complaint:  # Mistral
+        for part in (*calls, *messages):
+            for key in part.keys() & {"id", "tool_call_id"}:
+                part[key] = hashlib.sha256(part[key].encode()).hexdigest()[:9]
+        return bool(calls)
+    if "'user' after role 'tool'" in complaint:  # Mistral too, of a picture or a message that came during a call
+        gaps = [
+            n for n in range(1, len(messages)) if (messages[n - 1]["role"], messages[n]["role"]) == ("tool", "user")
+        ]
+        for gap in reversed(gaps):
+            messages.insert(gap, {"role": "assistant", "content": "(I have the results.)"})
+        return bool(gaps)
     if "reasoning" not in complaint:
         return False
-    answers = [message for message in body["messages"] if message["role"] == "assistant"]
     if "reasoning_content" in complaint and re.search("missing|must be|required", complaint, re.IGNORECASE):
         # DeepSeek and Kimi want the field even on what another model wrote.
         lacking = [message for message in answers if "reasoning_content" not in message]
@@ -183,5 +202,10 @@ def _mend(body: dict[str, Any], complaint: str) -> bool:
             message["reasoning_content"] = ""
         return bool(lacking)
     # Others write reasoning but refuse to read it.
-    removed = [message.pop(field) for message in answers for field in REASONING_FIELDS if field in message]
+    removed = [
+        message.pop(field)
+        for message in answers
+        for field in (*REASONING_FIELDS, "reasoning_details")
+        if field in message
+    ]
     return bool(removed)

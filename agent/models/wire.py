@@ -139,6 +139,7 @@ class _Answer:
         self.finish_reason = ""
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
+        self._details: list[dict[str, Any]] = []
         self._calls: list[_Call] = []
         self._call_at: dict[int | None, _Call] = {}
         self._usage: dict[str, Any] = {}
@@ -174,8 +175,20 @@ class _Answer:
         for field in REASONING_FIELDS:
             if isinstance(thought := delta.get(field), str):
                 self._reasoning.setdefault(field, []).append(thought)
+        for piece in delta.get("reasoning_details") or ():
+            self._add_detail(piece)
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece)
+
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        """OpenRouter streams a signed block in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        if "data" in piece or not last or any(last.get(key) != piece.get(key) for key in ("type", "index")):
+            self._details.append(piece)
+            return
+        for key, value in piece.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         function, index = piece.get("function") or {}, piece.get("index")
@@ -197,6 +210,8 @@ class _Answer:
 
     def last_chunk(self) -> AIMessageChunk:
         native: dict[str, Any] = {field: "".join(parts) for field, parts in self._reasoning.items()}
+        if self._details:
+            native["reasoning_details"] = self._details
         if any(call.signature for call in self._calls):
             native["call_signatures"] = [call.signature for call in self._calls]
         return AIMessageChunk(
@@ -214,7 +229,8 @@ class _Answer:
     def _usage_metadata(self) -> UsageMetadata | None:
         if not (read := self._usage.get("prompt_tokens")):
             return None
-        written = self._usage.get("completion_tokens") or 0
+        # Gemini and xAI count their thinking only in the total.
+        written = max(self._usage.get("completion_tokens") or 0, (self._usage.get("total_tokens") or 0) - read)
         details = self._usage.get("prompt_tokens_details") or {}
         cached = details.get("cached_tokens") or self._usage.get("prompt_cache_hit_tokens") or 0
         return UsageMetadata(

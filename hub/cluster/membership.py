@@ -82,7 +82,7 @@ class Membership(Seats):
         if time.monotonic() - began > 2 * BEAT_SECONDS:  # the database stalled, for the others too
             self._troubled_at = time.monotonic()
         self.turns_are_run = self._works or any(each.works and not each.gone for each in self.peers)
-        theirs = {name: state for each in self.peers for name, state in each.channels.items()}
+        theirs = {name: state for each in self.peers if not each.gone for name, state in each.channels.items()}
         for link in self._links.chats:
             if link.standing_by:
                 link.state, link.reason = theirs.get(link.name, ("down", "no process holds it"))

@@ -2,7 +2,7 @@ import asyncio
 import json
 import uuid
 
-from storage.tables import metadata
+from storage import tables
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 
@@ -122,7 +122,7 @@ async def test_b1_deleting_a_thread_leaves_no_word_and_no_file(serve, client_for
     await until(lambda: len(model.calls) == 3)
     await client.delete(thread)
     end.set()
-    assert [table for table in metadata.tables if "zebra" in str(hub.rows(f"SELECT * FROM {table}"))] == []
+    assert [table for table in tables.metadata.tables if "zebra" in str(hub.rows(f"SELECT * FROM {table}"))] == []
     assert [path for path in (hub.home / "files").rglob("*") if path.is_file()] == []
     assert hub.rows("SELECT state FROM schedules") == [{"state": "deleted"}]
     await new_thread(client, id=name)

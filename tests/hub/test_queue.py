@@ -1,9 +1,11 @@
 import asyncio
 import re
 import signal
+from dataclasses import replace
 
 from sqlalchemy import text
 
+from channels.telegram.inbound import to_inbound
 from hub import tasks
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
@@ -250,6 +252,16 @@ async def test_b1_a_long_thread_stays_small(serve, telegram, model):
     assert (hub.home / "hubbub.db").stat().st_size - empty < 300 * 4000
     assert sum(file.stat().st_size for file in (hub.home / "files").rglob("*") if file.is_file()) == 3 << 20
     assert max(call.size for call in model.calls) < 40_000
+
+
+async def test_a_message_that_could_not_be_read_back_blocks_nothing(serve, telegram, monkeypatch):
+    def wrongly_typed(update, me):
+        return replace(read := to_inbound(update, me), edit_of=None if "ref1x" in read.text else "")
+
+    monkeypatch.setattr("channels.telegram.polling.to_inbound", wrongly_typed)
+    await serve(telegram)
+    await telegram.say("1", "1", "ref1x")
+    assert (await reply(telegram, "1", "ref2x")).endswith("ack2x")
 
 
 async def test_someone_who_writes_now_does_not_wait_for_a_backlog(serve, telegram, model):
