@@ -196,7 +196,7 @@ async def test_no_process_outlives_its_command_or_a_stop(place):
     task = asyncio.create_task(place.run(f"trap '' TERM HUP; setsid {sleeper.command} & {sleeper.command}"))
     await until(lambda: sleeper.count() == 2)
     task.cancel()
-    await until(lambda: not sleeper.count(), 30)
+    await until(lambda: task.done() and not sleeper.count(), 30)
     assert task.cancelled()
 
 

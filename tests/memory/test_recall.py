@@ -104,7 +104,7 @@ async def test_facts_are_recalled_once_within_the_budget_and_keep_the_prefix(ser
     for before, after in zip(model.calls, model.calls[1:], strict=False):
         assert after.body["messages"][: len(before.body["messages"])] == before.body["messages"]
     assert not hub.rows("SELECT 1 FROM transcript WHERE CAST(body AS TEXT) LIKE '%leaks%'")
-    assert len(hub.rows("SELECT 1 FROM transcript WHERE body LIKE '%\"note\"%'")) == 2
+    assert len(hub.rows("SELECT 1 FROM transcript WHERE CAST(body AS TEXT) LIKE '%\"note\"%'")) == 2
     mine = [tool for name, tool in model.calls[-1].tools.items() if name in ("remember", "forget", "search_memory")]
     assert len(json.dumps([{"type": "function", "function": each} for each in mine], separators=",:")) <= 1100
 
