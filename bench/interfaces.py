@@ -138,6 +138,18 @@ INSERT INTO memory_cursors (thread_id, job, last_row, failures) SELECT id, job, 
 """
 
 
+async def fill_database(home, sizes):
+    """Of an installation that has been started once, and nothing more."""
+    db = await open_database(None, home / "hubbub.db")
+    account = await db.write(add_people, sizes)
+    await db.close()
+    values = {"turns": sizes["people"] * TURNS_EACH, "threads": sizes["people"], "now": time.time()}
+    with closing(sqlite3.connect(home / "hubbub.db")) as raw, raw:
+        raw.execute("PRAGMA cache_size = -400000")
+        for statement in FILL.split(";"):
+            raw.execute(statement, values | {"account": account, "said": json.dumps({"text": SAID})})
+
+
 def add_people(db, sizes):
     """Each with a thread and its index. Returns their account."""
     account = accounts.register(
@@ -189,18 +201,13 @@ class Stage:
         await hub.start()  # which makes the owner
         await hub.connected()
         await hub.kill()
+        await fill_database(hub.home, sizes)
         db = await open_database(None, hub.home / "hubbub.db")
-        account = await db.write(add_people, sizes)
         for person, who in enumerate(("owner", "admin", "member"), 1):
             url, token = f"http://127.0.0.1:{hub.port}", await db.write(tokens.issue, "api", person)
             client = httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}", "Origin": url})
             client.timeout, self.clients[who] = 120, await stack.enter_async_context(client)
         await db.close()
-        values = {"turns": sizes["people"] * TURNS_EACH, "threads": sizes["people"], "now": time.time()}
-        with closing(sqlite3.connect(hub.home / "hubbub.db")) as raw, raw:
-            raw.execute("PRAGMA cache_size = -400000")
-            for statement in FILL.split(";"):
-                raw.execute(statement, values | {"account": account, "said": json.dumps({"text": SAID})})
         for number in range(sizes["skills"]):
             make_skill(hub.home / "skills", f"skill-{number}")
 

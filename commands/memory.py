@@ -44,8 +44,10 @@ async def memory(ctx: Context, text: str) -> str | Reply:
     if verb != "workspace":
         return await _Facts(ctx, who, await toolset.audience(who, agent), "memory").do(verb, rest)
     verb, rest = _split(rest)
-    if verb in ("add", "forget", "clear") and ctx.person.role != "admin":
-        return Reply(say("Only an admin can change the workspace's facts."), failed=True)
+    if verb in ("add", "forget", "clear"):
+        if ctx.person.role != "admin":
+            return Reply(say("Only an admin can change the workspace's facts."), failed=True)
+        await ctx.db.write(ctx.note, f"memory.{verb}", "workspace")
     return await _Facts(ctx, who, Audience.of_workspace(who.workspace_id, agent), "memory workspace").do(verb, rest)
 
 

@@ -178,6 +178,7 @@ async def _approve(ctx: Context, words: list[str]) -> str | Reply:
     if not (version := await _version(ctx, words)):
         return Reply(ctx.voice.say(_NO_VERSION), failed=True)
     await _catalogue(ctx).change(stored.approve, version, ctx.person.id, for_workspace=bool(words[1:]))
+    await ctx.db.write(ctx.note, "skill.approve", " ".join([version.name, *words]), version.workspace_id)
     return await _announce(ctx, version)
 
 
@@ -185,6 +186,7 @@ async def _reject(ctx: Context, words: list[str]) -> str | Reply:
     if not (version := await _version(ctx, words)):
         return Reply(ctx.voice.say(_NO_VERSION), failed=True)
     await _catalogue(ctx).change(stored.reject, version, ctx.person.id)
+    await ctx.db.write(ctx.note, "skill.reject", " ".join([version.name, *words]), version.workspace_id)
     return await _announce(ctx, version)
 
 

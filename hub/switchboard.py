@@ -146,7 +146,6 @@ class Switchboard:
             link.held = False
             if self._links.shared:
                 await self._shop.courier.sends_ended(link.account.id)
-                await self._queue.express.settled()
 
     def _stored(self, link: Link, message: Inbound, admitted: Admitted) -> None:
         if not (row := admitted.row):

@@ -39,14 +39,18 @@ _ROWS = (
 _TURN = select(turns.c.id, turns.c.conversation_id, turns.c.person_id, turns.c.started_at)
 
 
+_DROP_CURSOR = delete(cursors).filter_by(thread_id=bindparam("thread_id"), job=bindparam("job"))
+_ADD_CURSOR = insert(cursors)
+
+
 def cursor(db: Connection, thread_id: int, job: str) -> Cursor:
     query = select(cursors.c.last_row, cursors.c.failures).filter_by(thread_id=thread_id, job=job)
     return Cursor(*db.execute(query).first() or ())
 
 
 def move_cursor(db: Connection, thread_id: int, job: str, to: Cursor) -> None:
-    db.execute(delete(cursors).filter_by(thread_id=thread_id, job=job))
-    db.execute(insert(cursors).values(thread_id=thread_id, job=job, **to._asdict()))
+    db.execute(_DROP_CURSOR, key := {"thread_id": thread_id, "job": job})
+    db.execute(_ADD_CURSOR, key | to._asdict())
 
 
 def threads_after(db: Connection, after: int, job: str) -> list[tuple[int, bool]]:

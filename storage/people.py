@@ -39,6 +39,7 @@ _PAIRED = exists().where(_LINKED.c.person_id == people.c.id, _LINKED.c.paired)
 _WHOSE = identities.join(people, people.c.id == identities.c.person_id)
 _KNOWN = select(*_COLUMNS, _PAIRED, *(identities.c[name] for name in Known._fields[2:])).select_from(_WHOSE)
 _FIND = _KNOWN.where(*(identities.c[name] == bindparam(name) for name in ("workspace_id", "realm", "user_id")))
+_THEIRS = _KNOWN.where(people.c.id == bindparam("person")).order_by(identities.c.id)
 _OWN = _KNOWN.where(identities.c.own_person_id == bindparam("person"))
 _OWNER = select(identities.c.own_person_id).where(identities.c.realm == TERMINAL)
 _GET = select(*_COLUMNS).where(people.c.id == bindparam("person"))
@@ -74,7 +75,7 @@ def owner_id(db: Connection) -> int | None:
 
 
 def identities_of(db: Connection, person_id: int) -> list[Known]:
-    return [_known(row) for row in db.execute(_KNOWN.where(people.c.id == person_id).order_by(identities.c.id))]
+    return [_known(row) for row in db.execute(_THEIRS, {"person": person_id})]
 
 
 def everyone(db: Connection, workspace_id: int | None, *, only_paired: bool = False) -> list[Known]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from agent.documents import formats
 from agent.documents.limits import MAX_CHARACTERS, MAX_UNPACKED_BYTES, MEMORY_BYTES, SECONDS, DocumentError
+from agent.extras import needs_extra
 from agent.sandbox import apart
 
 _OFFICE = {"word": formats.word, "ppt": formats.slides, "xl": formats.workbook}
@@ -43,9 +44,7 @@ def _text(data: bytes) -> str:
     except DocumentError:
         raise
     except ImportError:
-        raise DocumentError(
-            "Reading Excel and PowerPoint files needs an extra: pip install 'hubbub[documents]'"
-        ) from None
+        raise DocumentError(needs_extra("Reading Excel and PowerPoint files", "documents")) from None
     except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
         # lxml reports a lack of memory as a syntax error on line 0.
         if isinstance(error, MemoryError) or (isinstance(error, SyntaxError) and error.lineno == 0):

@@ -44,7 +44,7 @@ class Grant(BaseModel):
 
 
 class _Status(BaseModel):
-    error: str = Field(default="", pattern=r"^[\w ]{0,60}$")
+    error: str = Field(default="", pattern=r"^[A-Za-z0-9_ ]{0,60}$")
     code: int = 0
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
-SCOPE = r"[a-z_][\w.:-]{0,99}"
+SCOPE = r"[a-z_][A-Za-z0-9_.:-]{0,99}"  # counted, \w would compile to 8 MB
 _ACCOUNTS = {"feishu": "https://accounts.feishu.cn", "lark": "https://accounts.larksuite.com"}
 
 

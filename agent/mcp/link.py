@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import structlog
 
+from agent.extras import needs_extra
 from agent.mcp.catalogue import LINKS, Catalogue, links_in, tool_name
 from agent.mcp.deferring import MARK
 from agent.mcp.oauth import Tokens
@@ -36,7 +37,7 @@ async def session_class() -> "type[Session]":
     try:
         module = await asyncio.to_thread(importlib.import_module, "agent.mcp.session")
     except ImportError as error:
-        raise ImportError(f"{error}; install Hubbub's `mcp` extra: pip install '.[mcp]'") from None
+        raise ImportError(needs_extra(f"{error}: MCP", "mcp")) from None
     kind: type[Session] = module.Session
     return kind
 

@@ -2,6 +2,7 @@
 
 import io
 
+from agent.extras import needs_extra
 from agent.sandbox import apart
 
 MAX_MINUTES = 60
@@ -30,7 +31,7 @@ def _transcribe(audio: bytes, name: str, language: str) -> str:
         import numpy
         from faster_whisper import WhisperModel  # type: ignore[import-untyped]
     except ImportError:
-        raise apart.Refused("local transcription needs an extra: pip install 'hubbub[whisper]'") from None
+        raise apart.Refused(needs_extra("local transcription", "whisper")) from None
     samples = numpy.frombuffer(_samples(audio), numpy.float32)
     try:
         model = WhisperModel(name, device="cpu", compute_type="int8")

@@ -35,8 +35,7 @@ async def identify(request: Request, hub: Hub) -> Actor | None:
             live = tokens.find(db, "api", token)
         else:
             live = tokens.find(db, "session", request.cookies.get(SESSION_COOKIE, ""))
-        actor = actor_of(db, hub.config, live.own_id) if live else None
-        return actor._replace(token_expires_at=live.expires_at) if actor and live and token else actor, live
+        return actor_of(db, hub.config, live.own_id) if live else None, live
 
     actor, live = await hub.db.read(find)
     if actor and live and time.time() - (live.used_at or 0) > USE_NOTED_SECONDS:

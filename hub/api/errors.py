@@ -1,5 +1,6 @@
 """How a refusal looks: a page for a browser, JSON for a program, and OpenAI's shape under /v1."""
 
+import errno
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -42,6 +43,8 @@ def _as_problem(error: Exception) -> Problem:
             return Problem(404, later("There is nothing at this address."))
         case HTTPException():
             return Problem(error.status_code, "{why}", why=error.detail)
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            return Problem(507, later("The disk is full."))
         case Unavailable():
             return Problem(503, later("The database is unavailable. Try again in a moment."))
     return Problem(500, later("Something went wrong in Hubbub. Its log has the cause."))

@@ -17,9 +17,11 @@ def tui(
     """Work with the agent in a full-screen terminal."""
     import asyncio
 
+    from agent.extras import needs_extra
+
     with explained():
         if not find_spec("textual"):
-            raise StartError("the workbench needs Hubbub's `tui` extra: pip install '.[tui]'")
+            raise StartError(needs_extra("the workbench", "tui"))
         if latest and (resume or thread):
             raise StartError("use either --continue or --resume")
         raise typer.Exit(asyncio.run(_work(thread, latest=latest, choose=resume and not thread)))

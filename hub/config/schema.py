@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 from yarl import URL
 
+from agent.extras import needs_extra
 from agent.settings import Sections
 from channels.contract import Channel
 from channels.settings import ChannelSettings, listed
@@ -47,7 +48,7 @@ def adapter(platform: str) -> type[Channel[Any]]:
         try:
             found: type[Channel[Any]] = entry.load()
         except ImportError as error:
-            raise ValueError(f"{error}; install Hubbub's `{platform}` extra: pip install '.[{platform}]'") from error
+            raise ValueError(needs_extra(f"{error}: this channel", platform)) from error
         return found
     if str(platform) in _plugged:
         return _plugged[platform]

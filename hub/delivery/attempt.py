@@ -57,7 +57,7 @@ class Attempt:
             await self._finish_early(preview)
             preview = None
         # Settings or a release may have changed the split. Starting again is the only way to lose nothing.
-        start = letter.parts_sent if letter.parts == len(items) else 0
+        start = letter.parts_sent if letter.parts_sent < letter.parts == len(items) else 0
         for index in range(start, len(items)):
             await self._deliver(items[index], index, len(items), None if index else preview, start < letter.parts_sent)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import structlog
@@ -47,6 +47,8 @@ async def _erase(hub: Hub, here: Conversation, *, tell: bool) -> None:
     to, doomed = await hub.db.write(lambda db: (cut_off(db, hub, here), direct_erasing.halt(db, here)))
     await wind_down(hub, here, running=bool(to))
     await wipe(hub.shop, doomed)
+    for toolset, thread_id in product(hub.toolsets, doomed.threads):
+        toolset.thread_ended(thread_id)
     if to and tell:  # only now, or it would go with the rest
         await hub.db.write(apologise, to)
     hub.shop.courier.wake(here)  # a letter that held up the chat may have gone

@@ -39,7 +39,6 @@ class Actor(NamedTuple):
     own_id: int  # who they were before any linking, which is what tokens and their direct chats belong to
     workspace_id: int
     owner: bool  # of the installation: sees every workspace, and may change its settings
-    token_expires_at: float | None = None  # of the API token that they act through
 
     @property
     def admin(self) -> bool:
@@ -54,7 +53,7 @@ class Actor(NamedTuple):
 def actor_of(db: Connection, config: Config, own_id: int) -> Actor | None:
     """None once they are no longer admitted anywhere."""
     known = people.by_own_id(db, own_id)
-    if not known or not is_admitted(db, config, known.person.id):
+    if not known or not (known.paired or is_admitted(db, config, known.person.id)):
         return None
     owner = any(each.realm == accounts.TERMINAL for each in people.identities_of(db, known.person.id))
     return Actor(known.person, own_id, known.workspace_id, owner)

@@ -122,11 +122,11 @@ async def review(hub: Hub, actor: Actor, version_id: int) -> Review:
 
 
 async def settle(hub: Hub, actor: Actor, version_id: int, verdict: Verdict) -> Draft:
-    version, verb = await _version(hub, actor, version_id), "approve" if verdict.approve else "reject"
+    await _version(hub, actor, version_id)
+    verb = "approve" if verdict.approve else "reject"
     require_admin(actor)
     words = f"{version_id}{' workspace' * (verdict.approve and verdict.workspace)}"
     await commanding.run(hub, actor, "skills", f"{verb} {words}")
-    await hub.db.write(note, actor, f"skill.{verb}", f"{version.name} {words}", version.workspace_id)
     return Draft.model_validate((await _version(hub, actor, version_id))._asdict())
 
 

@@ -27,6 +27,7 @@ from storage.inbox import Message
 
 log = structlog.get_logger()
 JOBS = "jobs"
+RIVAL_SECONDS = 0.25
 ALONE_AFTER = 2  # crashes; the third can then be blamed on this turn and no other
 
 
@@ -127,14 +128,17 @@ class Queue:
             task.cancel()
 
     async def _express_step(self, conversation_id: int) -> bool:
-        links = self._shop.links
-        if links.shared and not links.holding((await self._db.read(conversations.get, conversation_id)).account.id):
+        if not (row := await self._db.read(inbox.next_express, conversation_id)):
             return False
-        if row := await self._db.read(inbox.next_express, conversation_id):
-            await self.desk.handle(row)
-            if row.kind == "stop":
-                self.submit(conversation_id)
-        return row is not None
+        # In a cluster its account may have passed to another process, which then finds the row too.
+        async with self._db.news.only_here(f"express {conversation_id}") as alone:
+            if not alone:
+                await asyncio.sleep(RIVAL_SECONDS)
+            elif not self._shop.links.shared or row == await self._db.read(inbox.next_express, conversation_id):
+                await self.desk.handle(row)
+        if row.kind == "stop":
+            self.submit(conversation_id)
+        return True
 
     async def _step(self, conversation_id: int) -> bool:
         if self.draining or not (found := await self._db.read(_next_work, conversation_id)):

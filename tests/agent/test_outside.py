@@ -182,7 +182,8 @@ async def test_only_admins_of_the_listed_workspaces_may_use_one(start, ask, code
     assert [part in diary("task")[0] for part in ("Hello there", "4417", "steal")] == [True, False, False]
     codex["workspaces"] = ["another"]
     hub.save()
-    assert "You may not use codex" in await ask(hub, "plums")
+    await ask(hub, "/language zh")
+    assert "codex 在沙箱之外运行，你无权使用" in await ask(hub, "plums")
 
 
 async def test_a_task_that_a_page_may_have_written_needs_approval(start, ask, model, diary, running):

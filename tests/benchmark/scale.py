@@ -84,7 +84,7 @@ async def backlog(stage, chats=10_000, each=5):
 
 async def million(stage):
     """Beside an empty installation, by turns, so that both meet the same machine."""
-    from bench.filling import fill
+    from bench.interfaces import USUAL, fill_database
 
     async def restart(each):
         each.bot.kill()
@@ -97,7 +97,7 @@ async def million(stage):
 
     async with staged(Hubbub, VENV) as empty:
         stage.bot.kill()
-        await fill(stage.bot.home, 10_000)
+        await fill_database(stage.bot.home, USUAL | {"people": 10_000})
         starts, turns = ([], []), ([], [])
         for _ in range(7):
             for times, each in zip(starts, (empty, stage), strict=True):

@@ -23,7 +23,7 @@ def in_templates():
 
 
 def said():
-    files = [*ROOT.glob("hub/**/*.py"), *ROOT.glob("commands/**/*.py")]
+    files = [*ROOT.glob("hub/**/*.py"), *ROOT.glob("commands/**/*.py"), *ROOT.glob("agent/outside/*.py")]
     calls = [node for file in files for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)]
     marked = [call.args[0] for call in calls if ast.unparse(call.func).rpartition(".")[2] in ("say", "later")]
     return {each.value for each in marked if isinstance(each, ast.Constant)} | {c.summary for c in COMMANDS.values()}

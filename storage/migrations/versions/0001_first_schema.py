@@ -137,11 +137,20 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "password_tries",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_password_tries")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "processes",
         sa.Column("id", Id, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("home", sa.Text(), nullable=False),
         sa.Column("beat_at", sa.Double(), nullable=False),
+        sa.Column("works", sa.Boolean(), nullable=False),
         sa.Column("gone", sa.Boolean(), nullable=False),
         sa.Column("channels", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_processes")),
@@ -318,11 +327,13 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("used_at", sa.Double(), nullable=True),
         sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("made_by", Id, nullable=True),
         sa.ForeignKeyConstraint(["person_id"], ["people.id"], name=op.f("fk_tokens_person_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
         sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_tokens_made_by"), "tokens", ["made_by"], unique=False)
     op.create_index(op.f("ix_tokens_person_id"), "tokens", ["person_id"], unique=False)
     op.create_table(
         "asks",
