@@ -1,11 +1,12 @@
 """The agent: a model and its tools in a loop, over the transcript."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, cast
+from typing import Any, cast
 
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command
+from langgraph.channels import EphemeralValue, LastValue
+from langgraph.pregel import NodeBuilder, Pregel
+from langgraph.pregel._write import ChannelWriteTupleEntry
 
 from agent.contract import Outcome, Turn
 from agent.history import Histories, History
@@ -20,25 +21,31 @@ from agent.transcript import UNTRUSTED, calls_in, marks_in, note_entry
 MAX_SUBAGENTS_PER_TURN = 30
 
 
-class State(TypedDict):
-    run: Run
-    outcome: Outcome | None
+def _node(name: str, step: Callable[[Run], Awaitable[Outcome | None]], following: str) -> NodeBuilder:
+    """It ends the turn with its outcome, or passes the run on."""
+
+    async def act(run: Run) -> Run | Outcome:
+        return await step(run) or run
+
+    def route(result: Run | Outcome) -> list[tuple[str, object]]:
+        return [(following if isinstance(result, Run) else "outcome", result)]
+
+    return NodeBuilder().subscribe_only(name).do(act).write_to(cast(Any, ChannelWriteTupleEntry(route)))
 
 
-async def _model(state: State) -> Command[Literal["tools"]]:
-    outcome = await state["run"].think()
-    return Command(update={"outcome": outcome}) if outcome else Command(goto="tools")
-
-
-async def _tools(state: State) -> Command[Literal["model"]]:
-    outcome = await state["run"].act()
-    return Command(update={"outcome": outcome}) if outcome else Command(goto="model")
+def _graph() -> Pregel[Any, Any, Any, Any]:
+    """On Pregel itself, since StateGraph adds a step to each turn. No checkpointer: the transcript is the state."""
+    return Pregel(
+        nodes={"model": _node("model", Run.think, "tools"), "tools": _node("tools", Run.act, "model")},
+        channels={"model": EphemeralValue(Run), "tools": EphemeralValue(Run), "outcome": LastValue(Outcome)},
+        input_channels="model",
+        output_channels="outcome",
+    )
 
 
 class Agent:
     def __init__(self, home: Path, toolsets: Sequence[Toolset]) -> None:
-        graph = StateGraph(State).add_node("model", _model).add_node("tools", _tools).add_edge(START, "model")
-        self._graph = graph.compile()  # no checkpointer: the transcript is the only state
+        self._graph = _graph()
         self._home, self.toolsets = home, toolsets
         self._histories = Histories()
 
@@ -69,8 +76,7 @@ class Agent:
 
     async def _loop(self, run: Run) -> Outcome:
         limit = 2 * run.settings.agent.max_steps + 2
-        state = await self._graph.ainvoke(State(run=run, outcome=None), {"recursion_limit": limit})
-        return cast(Outcome, state["outcome"])
+        return cast(Outcome, await self._graph.ainvoke(run, {"recursion_limit": limit}))
 
     async def _delegate(self, parent: Run, task: str) -> Result:
         """The same graph in a transcript of its own. It inherits the parent's marks, and so its limits."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, true, update
 
 from storage.tables.core import inbox
 
@@ -44,7 +44,15 @@ _ADD = insert(inbox).returning(_C.id)
 _IN_STATE = _ALL.where(*(_C[key] == bindparam(key) for key in ("state", "conversation_id", "express")))
 _OLDEST = _IN_STATE.order_by(_C.id).limit(MOST_AT_ONCE + MOST_OVERHEARD)
 _FIRST = _IN_STATE.order_by(_C.id).limit(1)
-_STOP = _IN_STATE.where(_C.kind == "stop").limit(1)
+_STOPS = inbox.alias().c
+_STOPPING = exists().where(
+    _STOPS.state == "waiting",
+    _STOPS.conversation_id == bindparam("conversation_id"),
+    _STOPS.express == true(),
+    _STOPS.kind == "stop",
+)
+# Nothing goes until a /stop has acted, or it would miss what came before it and catch what came after.
+_NEXT = _IN_STATE.where(~_STOPPING).order_by(_C.id).limit(MOST_AT_ONCE)
 _CHANGE = update(inbox).where(_C.id == bindparam("row"))
 _FORGET = _CHANGE.where(_C.state == "overheard").values(state="ignored", body={})
 _CLOSE = _CHANGE.where(_C.state == "waiting", _C.kind != "message")
@@ -105,22 +113,23 @@ def next_express(db: Connection, conversation_id: int) -> Message | None:
 
 def head(db: Connection, conversation_id: int) -> list[Message]:
     """What goes next: one command, or one person's messages up to the first that is anything else."""
-    waiting = in_state(db, conversation_id, "waiting")[:MOST_AT_ONCE]
-    if waiting and db.execute(_STOP, {"state": "waiting", "conversation_id": conversation_id, "express": True}).first():
-        return []  # until it has acted, or it would miss what came before it and catch what came after
+    rows = db.execute(_NEXT, {"state": "waiting", "conversation_id": conversation_id, "express": False})
+    waiting = [Message(*row) for row in rows]
     waiting = [row for row in waiting if row.kind not in ("goal", "job")] or waiting  # people go first
     run = takewhile(lambda row: row.kind == "message" and row.person_id == waiting[0].person_id, waiting)
     return list(run) or waiting[:1]
 
 
-def take(db: Connection, messages: Sequence[Message], turn_id: int) -> list[Message]:
-    """Give a turn these messages, and the lines overheard before them. Returns them all, in order."""
-    if not messages:
-        return []
-    overheard = [row for row in in_state(db, messages[0].conversation_id, "overheard") if row.id < messages[-1].id]
-    taken = sorted([*overheard, *messages])
-    db.execute(_CHANGE, [{"row": row.id, "state": "taken", "turn_id": turn_id} for row in taken])
-    return taken
+def with_overheard(db: Connection, messages: Sequence[Message]) -> list[Message]:
+    """These and the lines overheard before them, in order."""
+    overheard = in_state(db, messages[0].conversation_id, "overheard") if messages else ()
+    return sorted([*(row for row in overheard if row.id < messages[-1].id), *messages])
+
+
+def take(db: Connection, messages: list[Message], turn_id: int, state: str = "taken") -> list[Message]:
+    if messages:
+        db.execute(_CHANGE, [{"row": row.id, "state": state, "turn_id": turn_id} for row in messages])
+    return messages
 
 
 def mark(db: Connection, messages: Sequence[Message], state: str) -> None:

@@ -173,11 +173,16 @@ def renumber(db: Connection, audience: Audience, words: Words) -> None:
         change_shelf(db, fact.shelf_id, last_number=number)
 
 
+_TOMBSTONES = (
+    select(_F.turn_id, _F.forgotten_through, _F.traces)
+    .join(shelves)
+    .where(_F.state == "forgotten", shelves.c.scope.in_(bindparam("scopes", expanding=True)))
+)
+
+
 def tombstones(db: Connection, audience: Audience) -> list[Tombstone]:
     """They hold for every agent, since agents share threads, and while memory is off."""
-    query = select(_F.turn_id, _F.forgotten_through, _F.traces).join(shelves).where(_F.state == "forgotten")
-    theirs = shelves.c.scope.in_([*audience.own, audience.workspace])
-    return [Tombstone(*row) for row in db.execute(query.where(theirs))]
+    return [Tombstone(*row) for row in db.execute(_TOMBSTONES, {"scopes": [*audience.own, audience.workspace]})]
 
 
 def vectors_of(db: Connection, audience: Audience, model: str, most: int) -> dict[int, bytes | None]:

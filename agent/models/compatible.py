@@ -15,7 +15,8 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.language_models.chat_models import agenerate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, SystemMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 from yarl import URL
 
@@ -111,20 +112,21 @@ class Options(_Sampling):
 class CompatibleChat(BaseChatModel):
     options: Options
     http: aiohttp.ClientSession
+    bound: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def _llm_type(self) -> str:
         return "openai-compatible"
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
-        """Takes schemas in OpenAI's own form."""
-        return self.bind(tools=tools, **kwargs)
+        """Takes schemas in OpenAI's own form, and serialises them once."""
+        return self.model_copy(update={"bound": {"tools": orjson.Fragment(orjson.dumps(tools)), **kwargs}})
 
     async def astream(  # type: ignore[override]
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[BaseMessage]:
         """With no callback listening, skip the base class's copies of every message and chunk for them."""
-        callbacks = ensure_config(config).get("callbacks")
+        callbacks = (config or var_child_runnable_config.get() or {}).get("callbacks")
         unheard = isinstance(callbacks, BaseCallbackManager) and not (callbacks.handlers or self.callbacks)
         direct = unheard and isinstance(input, list) and isinstance(input[0], SystemMessage)
         chunks = (
@@ -158,7 +160,13 @@ class CompatibleChat(BaseChatModel):
         kwargs |= kwargs.pop("extra_body", {})
         if "max_tokens" in kwargs and options.is_openai:
             kwargs["max_completion_tokens"] = kwargs.pop("max_tokens")
-        body = {**options.body, **kwargs, **({"stop": stop} if stop else {}), "messages": list(map(to_wire, messages))}
+        body = {
+            **options.body,
+            **self.bound,
+            **kwargs,
+            **({"stop": stop} if stop else {}),
+            "messages": list(map(to_wire, messages)),
+        }
         for tries_left in reversed(range(_MOST_TRIES)):
             async with self.http.post(
                 options.url, data=orjson.dumps(body), headers=options.headers, timeout=_TIMEOUT

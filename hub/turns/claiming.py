@@ -50,12 +50,14 @@ def claim(db: Connection, here: Conversation, zone: str, *, count: bool, job: St
         asks.answered_in_words(db, conversation_id, head[0].person_id or 0)
         conversations.name_thread(db, thread, head[0].body.get("text", ""))
         turn = turns.start(db, conversation_id, thread, head[0].person_id, head[-1].id)
-        unread, opener, fresh = inbox.take(db, head, turn.id), head[-1], True
+        unread, opener, fresh = inbox.with_overheard(db, head) if here.group else head, head[-1], True
     person, goal = people.get(db, turn.person_id), goals.active(db, turn.thread_id)
     chosen = choices.in_force(db, here, person.id)
     zone = zone_of(chosen, zone)
     if fresh and all(said := [ready(row) for row in unread]):  # the usual case, which saves a commit
         turns.append(db, turn, [user_entry(each, zone) for each in said if each])
-        inbox.mark(db, unread, "done")
+        inbox.take(db, unread, turn.id, "done")
         unread = []
+    elif fresh:
+        inbox.take(db, unread, turn.id)
     return Claim(turn, epoch, opener, unread, person, chosen, goal.text if goal else "", spent, zone)

@@ -129,7 +129,9 @@ class Turn:
         joining = [] if self._unread or self._just_claimed else await self._shop.db.read(self._joining)
         self._just_claimed = False
         if joining:
-            self._unread = await self._write(lambda db: inbox.take(db, self._joining(db), self.id))
+            self._unread = await self._write(
+                lambda db: inbox.take(db, inbox.with_overheard(db, self._joining(db)), self.id)
+            )
         if not (rows := self._unread):
             return
         intake = self._shop.intake
