@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,7 @@ from tests.simulators.telegram import Telegram
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # with every SDK loaded, the default spends much of the run collecting
 
 
 def pytest_itemcollected(item):
