@@ -1,7 +1,6 @@
 """SKILL.md, as https://agentskills.io/specification has it and as people really save it."""
 
 import json
-import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -18,8 +17,20 @@ MAX_FRONT_MATTER = 16_000
 MAX_BRACKETS = 200  # the parser's time grows with the square of their depth
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
-# Given every code page there is, a short file often fits a rare one best. The likelier come first.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp950", "cp1252", "cp932", "cp1251"]
+# Given every code page there is, a short file often fits a rare one best.
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-32",
+    "gb18030",
+    "cp950",
+    "cp932",
+    "cp949",
+    "cp1252",
+    "cp1251",
+]
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -50,24 +61,11 @@ def spelled(name: str) -> str:
 
 def text_of(data: bytes) -> str | None:
     """Any file that a person saved, or None if it is not text. Blocks."""
-    from charset_normalizer import from_bytes
+    import chardet
 
-    fits = from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=0.5, preemptive_behaviour=False
-    )
-    # The library's own order would read some code in UTF-8 as Chinese, and settles a tie by the alphabet.
-    best = min(
-        fits,
-        key=lambda f: (
-            f.encoding != "utf_8",
-            round(f.chaos, 2),
-            -f.coherence,
-            -f.multi_byte_usage,
-            _ENCODINGS.index(f.encoding),
-        ),
-        default=None,
-    )
-    return None if best is None or "\0" in (text := str(best)) else text
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    text = data.decode(encoding or "utf-8", "replace")  # it takes a coloured log for binary
+    return None if "\0" in text else text
 
 
 def decode(data: bytes) -> str:

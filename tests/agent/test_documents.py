@@ -177,6 +177,9 @@ async def test_each_format_is_known_by_its_content(make, text):
         ("\x1b[31mred\x1b[0m ✓", "utf-8"),
         ("1.0 + 2.0·x + 3.0·x²", "utf-8"),
         ("", "utf-8"),
+        ("\x1b[31mred\x1b[0m", "utf-8"),
+        ("Zürich", "cp1252"),
+        ("이름,금액\n김철수,100\n이영희,200", "cp949"),
     ],
 )
 async def test_text_as_people_save_it(text, encoding):

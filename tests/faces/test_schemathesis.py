@@ -63,7 +63,7 @@ def faults_of(operation, mode, known, token, url, statuses):
 
 async def test_no_request_gets_a_500(serve, telegram, model, client_for, fence, short_waits):
     hub = await serve(telegram, start=False)
-    fence |= {hub.config["server"]["port"], urlsplit(model.url).port, urlsplit(telegram.url).port}
+    fence |= {hub.port, *(urlsplit(url).port for url in (model.url, telegram.url, hub.database_url) if url)}
     await hub.start()
     await reply(telegram, "2", "ref1x")
     owner = await client_for(hub)

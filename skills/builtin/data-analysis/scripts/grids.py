@@ -3,22 +3,32 @@
 import csv
 import io
 import itertools
-import math
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-from charset_normalizer.utils import iana_name
+import chardet
 from values import Cell
 
 MAX_BYTES = 100 << 20
 MAX_UNPACKED_BYTES = 500 << 20
 MAX_CELLS = 5_000_000
 # Among all the code pages there are, a short file is often taken for an exotic one.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp950", "cp1252", "cp932", "cp1251"]
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-32",
+    "gb18030",
+    "cp950",
+    "cp932",
+    "cp949",
+    "cp1252",
+    "cp1251",
+]
 csv.field_size_limit(MAX_BYTES)
 
 
@@ -46,28 +56,17 @@ def read(path: Path, encoding: str | None, delimiter: str | None, sheets: Sequen
             raise
         except Exception as error:  # noqa: BLE001  a parser may raise anything at a damaged file
             raise BadInput(f"This is damaged, or is not an .xlsx workbook ({error}).") from None
-    tried = [iana_name(encoding, strict=False)] if encoding else _ENCODINGS
-    # The library's own order would read some tables in UTF-8 as Chinese, and settles a tie by the alphabet.
-    match = min(
-        from_bytes(data, cp_isolation=tried, threshold=math.inf, language_threshold=0.5),
-        key=lambda f: (
-            f.encoding != "utf_8",
-            round(f.chaos, 2),
-            -f.coherence,
-            -f.multi_byte_usage,
-            tried.index(f.encoding),
-        ),
-        default=None,
-    )
-    if match is None or "\0" in str(match):
-        raise BadInput("This is not CSV text in a known encoding. If it is text, name its encoding with --encoding.")
-    text = str(match).lstrip("\ufeff")
+    encoding = encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        text = data.decode(encoding or "").lstrip("\ufeff")
+    except (LookupError, UnicodeError):
+        raise BadInput("This is not CSV text in a known encoding. If it is text, name it with --encoding.") from None
     delimiter = {"tab": "\t", "none": "\0"}.get(delimiter or "", delimiter) or _delimiter(text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = _numbered(reader)
     if rows and text.count('"') % 2 and "\n" in str(rows[max(rows)][-1]):
         raise BadInput(f"Row {max(rows)} opens a quotation mark that is never closed. Fix it in a copy of the file.")
-    return [Grid(path.stem, rows, delimiter, match.encoding)]
+    return [Grid(path.stem, rows, delimiter, (encoding or "").lower())]
 
 
 def _delimiter(text: str) -> str:
