@@ -105,11 +105,15 @@ class History:
 
 
 class Histories:
+    """Each conversation's latest thread, so that one that has ended gives its memory back."""
+
     def __init__(self) -> None:
-        self._threads: LRUCache[int, History] = LRUCache(CACHED_TOKENS, History.weight)
+        self._latest: LRUCache[int, tuple[int, History]] = LRUCache(CACHED_TOKENS, lambda kept: kept[1].weight())
 
     def of(self, turn: Turn) -> History:
-        return self._threads.get(turn.thread_id) or History()
+        kept = self._latest.get(turn.requester.conversation_id)
+        return kept[1] if kept and kept[0] == turn.thread_id else History()
 
     def keep(self, turn: Turn, history: History) -> None:
-        self._threads[turn.thread_id] = history
+        if turn.can_ask:  # a job's thread is not continued
+            self._latest[turn.requester.conversation_id] = turn.thread_id, history

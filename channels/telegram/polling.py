@@ -14,7 +14,7 @@ from channels.telegram.api import BotApi, Json, WebhookActive
 from channels.telegram.inbound import UPDATE_KINDS, migration, to_inbound
 from channels.transport import MALFORMED
 
-GATHER_SECONDS = 0.002  # lets the turns just started go first, and a burst share one poll
+GATHER_SECONDS = 0.008  # lets the turns just started go first, and a burst share one poll
 POLL_SECONDS = 30
 GRACE_SECONDS = 15.0  # a poll that is this much overdue is taken for dead
 PASTE_SECONDS = 2  # the longest pause between the pieces of one paste

@@ -158,7 +158,7 @@ class Queue:
             await asyncio.sleep(pause)
         else:
             await self._supervise(conversation, self._work(conversation, head, alone=alone))
-            await asyncio.sleep(0)  # its answer leaves before we look for more
+            await asyncio.sleep(0.001)  # its answer leaves before we look for more
         return True
 
     async def _supervise(self, conversation: Conversation, work: Coroutine[Any, Any, None]) -> None:
