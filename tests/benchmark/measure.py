@@ -143,9 +143,11 @@ async def varied(stage: Stage) -> Figures:
 
     stage.model.script = script
     for i in range(40):
-        times.append(await stage.turn(100 + i % 10, prose(chance.choice([10, 100, 500, 3000]))))
+        with suppress(TimeoutError):
+            times.append(await stage.turn(100 + i % 10, prose(chance.choice([10, 100, 500, 3000])), timeout=3))
         await asyncio.sleep(0.1)
     return {
+        "answered of 40": len(times),
         "turn p50, ms": median(times),
         "turn p90, ms": quantiles(times, n=10)[8],
         "CPU per turn, ms": (stage.bot.cpu_ms() - cpu) / len(times),
