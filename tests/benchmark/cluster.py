@@ -5,7 +5,7 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -79,7 +79,11 @@ async def sharing(postgres):
 
 
 def cpu_ms(*processes):
-    return 1000 * sum(sum(each.cpu_times()[:4]) for each in processes)
+    seconds = 0
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):  # then its parent's figure has it
+            seconds += sum(each.cpu_times()[:4])
+    return 1000 * seconds
 
 
 async def capacity(postgres):
@@ -94,7 +98,7 @@ async def capacity(postgres):
             return {
                 "channel process, CPU ms": cpu_ms(front),
                 "turn process, CPU ms": cpu_ms(worker),
-                "PostgreSQL, CPU ms": cpu_ms(server, *server.children()),
+                "PostgreSQL, CPU ms": cpu_ms(*server.children(), server),
                 "stored, KB": stored["size"] / 1024,
                 "write-ahead log, KB": float(stored["log"]) / 1024,
             }
