@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import aiohttp
@@ -67,3 +67,16 @@ async def open_socket(
 def why_lost(peer: str, socket: aiohttp.ClientWebSocketResponse) -> str:
     deaf = isinstance(socket.exception(), TimeoutError)
     return f"{peer} stopped answering pings" if deaf else f"the connection to {peer} was cut"
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """Raises the first ChannelError itself. Raised under `except*`, Python before 3.11.4 would wrap it again."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+    except ExceptionGroup as group:
+        ours, others = group.split(ChannelError)
+        if others or not ours:
+            raise
+        raise ours.exceptions[0] from None

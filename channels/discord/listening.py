@@ -18,7 +18,7 @@ from channels.discord.api import Api, Json
 from channels.discord.render import NO_PINGS
 from channels.errors import ChannelError, Rejected, RetryLater, UnknownOutcome
 from channels.messages import Inbound
-from channels.transport import MALFORMED
+from channels.transport import MALFORMED, task_group
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +53,11 @@ class Listener:
         self._inbox = inbox
         if not self._bookmark or time.time() - self._dropped_at > RESUMABLE_SECONDS:
             await self._begin_session()
-        try:
-            async with asyncio.TaskGroup() as self._tasks:
-                workers = [self._tasks.create_task(work) for work in (self._store_live(), self._catch_up())]
-                await self._hold()
-                for worker in workers:
-                    worker.cancel()
-        except* ChannelError as errors:
-            raise errors.exceptions[0] from None
+        async with task_group() as self._tasks:
+            workers = [self._tasks.create_task(work) for work in (self._store_live(), self._catch_up())]
+            await self._hold()
+            for worker in workers:
+                worker.cancel()
 
     async def _begin_session(self) -> None:
         self._bookmark = None

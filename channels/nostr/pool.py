@@ -16,6 +16,7 @@ from channels.nostr.events import INBOX_RELAYS, PROFILE, WRAP, Event, Signer, di
 from channels.nostr.inbound import DEFAULT_NAME, Reader
 from channels.nostr.listening import Watch
 from channels.nostr.relay import Relay, connect, describe
+from channels.transport import task_group
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -93,12 +94,9 @@ class Pool:
             self._state = {"first": str(self._started)} | await inbox.state()
         await inbox.accept(state={"first": self._state["first"]})
         self._down.clear()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for url in self._urls:
-                    tasks.create_task(self._keep(url, inbox))
-        except* ChannelError as errors:
-            raise errors.exceptions[0] from None
+        async with task_group() as tasks:
+            for url in self._urls:
+                tasks.create_task(self._keep(url, inbox))
 
     async def _keep(self, url: str, inbox: Inbox) -> None:
         while True:

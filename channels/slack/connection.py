@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from contextlib import suppress
 
 import aiohttp
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
@@ -18,22 +19,18 @@ from channels.slack.inbound import Reader
 from channels.slack.render import NO_UNFURLING
 from channels.slack.socket import Frame, frames_for
 from channels.slack.teamwork import News
-from channels.transport import CLOSE_SECONDS, MALFORMED, network
+from channels.transport import CLOSE_SECONDS, MALFORMED, network, task_group
 
 log = logging.getLogger(__name__)
 
 
 async def listen(api: Api, reader: Reader, inbox: Inbox, news: News) -> None:
-    try:
-        async with asyncio.TaskGroup() as tasks:
+    with suppress(Moved):
+        async with task_group() as tasks:
             await Connection(api, reader, inbox, news, tasks).hold()
-    except* Moved:
-        pass
-    except* ChannelError as errors:
-        raise errors.exceptions[0] from None
 
 
-class Moved(Exception):
+class Moved(ChannelError):
     """Slack wants a new connection. Raising this also cancels the work of the old one."""
 
 

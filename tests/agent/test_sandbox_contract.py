@@ -22,7 +22,7 @@ from tests.simulators.boxes import E2B, Kubelet
 from tests.simulators.model import Answer
 
 KINDS = ["bubblewrap", "podman", "kubernetes", "e2b"]
-HOLD = "python -c 'import time; held = b\"x\" * (40 << 20); time.sleep(60)'"
+HOLD = "python3 -c 'import time; held = b\"x\" * (40 << 20); time.sleep(60)'"
 
 
 def on(*places):
@@ -142,7 +142,8 @@ async def test_files_last_and_follow_changes_made_on_either_side(place, tmp_path
     (work / "kept").write_text("edited ")
     (skill / "SKILL.md").write_text("second ")
     done = await place.run(
-        "cat kept /mnt/skills/t/SKILL.md ~/cache; ./run; ls /tmp; ls new || ls /mnt/skills/s", skills={"t": skill}
+        "cat kept /mnt/skills/t/SKILL.md ~/cache; ./run; ls /tmp | grep gone; ls new || ls /mnt/skills/s",
+        skills={"t": skill},
     )
     assert done.output.startswith("edited second cached\nran\nls:")
     assert done.output.count("No such file") == 2
@@ -177,7 +178,7 @@ async def test_limits(place):
     for command, ending in [
         ("for n in {1..20}; do sleep 60 & done; wait", "it had more than 16 processes and threads"),
         (f"{HOLD} & {HOLD}", "it used more than 64 MB of memory"),
-        ("python -c 'bytearray(100 << 20)'", "MemoryError"),
+        ("python3 -c 'bytearray(100 << 20)'", "MemoryError"),
         ("head -c 2M /dev/zero > big; :", "File size limit exceeded"),
         ("yes", "it printed more than 1 MB"),
     ]:

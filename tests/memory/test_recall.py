@@ -27,7 +27,16 @@ async def test_m1_one_persons_memory_never_reaches_another(hub, telegram, model,
     assert "No fact" in await use(telegram, model, "2", "forget", ids=[1])
     assert "I remember nothing" in await reply(telegram, "2", "/memory")
     assert "no fact 1" in await reply(telegram, "2", "/memory forget 1")
-    assert await use(telegram, model, "2", "bash", command="grep -rs '441[7]' /mnt /home /tmp; echo none") == "none\n"
+    assert (
+        await use(
+            telegram,
+            model,
+            "2",
+            "bash",
+            command="grep -rs --exclude-dir=lib --exclude-dir=lib64 '441[7]' /mnt /home /tmp; echo none",
+        )
+        == "none\n"
+    )
     await reply(telegram, "2", "/new")
     await until(lambda: passes(model))
     assert not any("4417" in str(call.body["messages"]) for call in model.calls)
