@@ -103,6 +103,7 @@ def seed(db: Connection, here: Conversation, thread_id: int, person_id: int, pas
 
 
 def drop_waiting(db: Connection, inbox_id: int) -> bool:
+    conversations.epoch(db, inbox.get(db, inbox_id).conversation_id)  # takes the lock under which a turn claims it
     return bool(db.execute(update(core.inbox).filter_by(id=inbox_id, state="waiting").values(state="stopped")).rowcount)
 
 
