@@ -18,7 +18,11 @@ from tests.programs import running_postgres
 from tests.simulators.model import Answer, Model
 from tests.simulators.slack import Slack
 
-FAULTS = ("lost", "out of order", "two turns at once", "doubled", "left unfinished", "errors", "violations")
+FAULTS = (
+    *("lost", "out of order", "two turns at once", "doubled", "left unfinished"),
+    *("died by itself", "set aside too readily", "errors", "violations"),
+)
+ERRORS = "skipped a message|turn failed|background work failed|could not deliver"
 EXCUSED = "doubled after an unknown outcome, on Telegram"
 STALL_SECONDS = 120
 
@@ -83,7 +87,7 @@ class Chaos:
             await asyncio.sleep(0.1)
         hub = self.free.pop(self.chance.randrange(len(self.free)))
         self.done[name] += 1
-        self.done["errors"] += hub.process.returncode is not None  # it died by itself
+        self.done["died by itself"] += hub.process.returncode is not None
         await harm(hub)
         while (await hub.health())["status"] == "absent":
             if hub.process.returncode is not None:  # as a supervisor would, also if the database was down
@@ -182,16 +186,19 @@ class Chaos:
                 found[EXCUSED if excused else "doubled"] += 1
         rows, logs = self.hubs[0].rows, "".join(hub.log for hub in self.hubs)
         told = sum(platform.transcript(chat).count("set it aside") for platform, chat in self.sent)
-        found["lost"] += max(0, len(rows("SELECT 1 FROM turns WHERE state = 'set_aside'")) - told)
-        found["errors"] += len(aside) > sum(map(len, self.sent.values())) / 20
-        found["errors"] += len(
-            re.findall("skipped a message|turn failed|background work failed|could not deliver", logs)
-        )
+        turns_aside = len(rows("SELECT 1 FROM turns WHERE state = 'set_aside'"))
+        found["lost"] += max(0, turns_aside - told)
+        for line in re.findall(f".*(?:{ERRORS}).*", logs):
+            found["errors"] += 1
+            print(line)
         found["left unfinished"] += len(rows("SELECT 1 FROM turns WHERE state NOT IN ('answered', 'set_aside')"))
         found["left unfinished"] += len(rows("SELECT 1 FROM outbox WHERE state <> 'sent'"))
         found["violations"] += len(self.telegram.violations + self.slack.violations)
         found["take-overs from a frozen process"] = logs.count('"frozen": true')
         found["take-overs from a dead one"] = logs.count('"frozen": false')
+        # A turn is set aside only if it ran alone, so each crash from the third on accounts for at most one.
+        crashes = self.done["kill -9"] + logs.count('"frozen": ')
+        found["set aside too readily"] += max(0, turns_aside - max(0, crashes - 2))
         # A thawed process may still send the request that it had ready. It can store nothing of the answer.
         found["two turns at once"] += sum(
             not any(0 <= at - t < 1 for t in self.thawed_at) for at in self.model.overlaps
