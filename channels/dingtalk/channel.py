@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import PurePath
 
 import aiohttp
@@ -58,6 +59,7 @@ class DingTalk(Channel[DingTalkSettings]):
         self._api = Api(http, settings.api_base, settings.client_id, secret)
         self._routes = Routes(secret)
         self._cards = Cards(self._api, settings.card_template_id, settings.card_variable)
+        self.capabilities = replace(self.capabilities, reads_back=bool(settings.card_template_id))
 
     async def identify(self) -> Identity:
         await self._api.token()
@@ -131,6 +133,13 @@ class DingTalk(Channel[DingTalkSettings]):
         else:
             await self._cards.open(preview.key, to, self._routes.read(to).staff_id, text)
         return preview.key
+
+    async def find_sent(self, to: Address, key: str, since: float) -> None:
+        """Ends a card whose receipt was lost. It may exist undelivered, so it is not trusted with the answer.
+
+        DingTalk refuses any other key, which rightly tells the hub that it cannot know.
+        """
+        await self._cards.finish(key, SEE_BELOW)
 
     async def _finish(self, part: Part) -> str:
         text = render.markdown(part.document, tables=True) + render.choices(part.buttons)

@@ -122,6 +122,23 @@ async def test_an_answer_streams_into_a_card(serve, platform, model, group):
     assert (platform.transcript(CHAT), card.params["flowStatus"]) == ("first half", "3")
 
 
+@pytest.mark.parametrize(
+    ("step", "above", "states"), [("delivering", ["↓"], ["3"]), ("creating", [], ["3"]), ("nothing", [], [])]
+)
+async def test_a_card_whose_receipt_is_lost_is_ended_and_the_answer_follows(
+    serve, platform, model, step, above, states
+):
+    platform.card_fails_after = step
+    model.play(Answer("the answer", hold=(hold := asyncio.Event())))
+    hub = await serve(platform, channel=CARDS)
+    await platform.say(CHAT, USER, "hi")
+    await until(lambda: platform.api_calls)
+    hold.set()
+    await hub.idle()
+    assert [bubble.text for bubble in platform.bubbles[CHAT]] == [*above, "the answer"]
+    assert [card.params["flowStatus"] for card in platform.cards.values()] == states
+
+
 async def test_an_answer_that_outgrows_its_card_follows_it_whole(serve, platform, model):
     model.play(Answer(pieces=["start ", "word " * 900 + "end"]))
     model.talk = 2

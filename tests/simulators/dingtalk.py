@@ -113,6 +113,7 @@ class DingTalk(Platform):
         self.api_calls = 0  # what the monthly quota would count
         self.templates = set(PUBLIC_TEMPLATES)
         self.cards: dict[str, Card] = {}
+        self.card_fails_after = ""  # nothing, creating or delivering: how far a card gets before HTTP 504
         self._events: dict[str, tuple[str, Json]] = {}
         self._groups: dict[str, str] = {}  # conversation id -> chat
         self._people: dict[str, str | None] = {}  # staff id -> their direct chat
@@ -507,7 +508,11 @@ class DingTalk(Platform):
 
     def _existing(self, track: str | None, missing: str = "param.cardNotExist") -> Card:
         if track not in self.cards:
-            raise Refusal(missing if track else "param.outTrackIdEmpty", "card is not exist")
+            raise Refusal(
+                missing if track else "param.outTrackIdEmpty",
+                "card is not exist",
+                provoked=self.card_fails_after == "nothing",
+            )
         return self.cards[track]
 
     @staticmethod
@@ -527,10 +532,15 @@ class DingTalk(Platform):
             if bubble.text != card.text():
                 self.edit(chat, bubble, card.text())
 
+    def _fail_after(self, step: str) -> None:
+        if self.card_fails_after == step:
+            raise Refusal("gateway.timeout", status=504, provoked=True)
+
     async def _card(self, request: web.Request) -> web.Response:
         body, op = await request.json(), request.match_info.get("op", "create")
         if not (track := body.get("outTrackId")):
             raise Refusal("param.outTrackIdEmpty")
+        self._fail_after("nothing")
         if op == "deliver":
             card = self._existing(track)
         elif body.get("cardTemplateId") not in self.templates:
@@ -554,7 +564,9 @@ class DingTalk(Platform):
         chat = self._group(target) if model == "imGroup" else self._direct(target)
         self.pings += [(chat, "all" if who == "@ALL" else who) for who in deliver.get("atUserIds") or ()]
         self.cards[track] = card
+        self._fail_after("creating")
         card.shown[chat] = self.show(chat, card.text())
+        self._fail_after("delivering")
         results = [
             {"spaceType": kind.upper(), "spaceId": target, "success": True, "carrierId": secrets.token_urlsafe(24)}
         ]
