@@ -71,7 +71,7 @@ class WeCom(Channel[WeComSettings]):
     async def listen(self, inbox: Inbox) -> None:
         connection = await self._connect()
         try:
-            connection.forward_to(partial(self._receiver.hear, inbox))
+            connection.forward_to(partial(self._receiver.hear, inbox, connection))
             inbox.connected()
             while True:
                 await asyncio.wait([connection.lost], timeout=PING_SECONDS)

@@ -9,10 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from channels.contract import Inbox
+from channels.errors import ChannelError
 from channels.messages import Attachment, Inbound, Quote, Sender
 from channels.transport import MALFORMED
 from channels.wecom import media
-from channels.wecom.connection import Json
+from channels.wecom.connection import Connection, Json
+
+# WeCom refuses a card that has neither buttons nor a link.
+_SPENT_CARD = {"card_type": "text_notice", "card_action": {"type": 1, "url": "https://work.weixin.qq.com"}}
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +27,16 @@ class Receiver:
     def __init__(self, bot_name: str) -> None:
         # Callbacks do not say which words are the mention, nor what the bot is called.
         self._mention = re.compile(rf"@{re.escape(bot_name)}(?!\S)\s?" if bot_name else r"^@\S+|(?<=\s)@\S+$")
-        self.storing: set[asyncio.Task[list[bool]]] = set()
+        self.storing: set[asyncio.Task[None]] = set()
 
-    def hear(self, inbox: Inbox, frame: Json) -> None:
+    def hear(self, inbox: Inbox, connection: Connection, frame: Json) -> None:
         try:
             message = self._translate(frame["body"], frame["headers"]["req_id"])
         except MALFORMED as error:
             log.warning("Skipped a WeCom message that cannot be read (%s)", type(error).__name__)
             return
         if message:
-            self.storing.add(task := asyncio.create_task(inbox.accept(message)))
+            self.storing.add(task := asyncio.create_task(_store(inbox, connection, frame, message)))
             task.add_done_callback(self.storing.discard)
 
     def _translate(self, body: Json, req_id: str) -> Inbound | None:
@@ -48,8 +52,7 @@ class Receiver:
             sent_at=float(body.get("create_time") or time.time()),
         )
         if kind == "event":  # its req_id cannot carry a reply, so it has no route
-            press = body["event"].get("template_card_event") or body["event"]
-            return replace(envelope, text=press["event_key"].strip())
+            return replace(envelope, text=_press(body)["event_key"].strip())
         text, files = _content(body)
         quoted, quoted_files = _content(body.get("quote"))
         if body.get("quote") and not (quoted or quoted_files):
@@ -62,6 +65,21 @@ class Receiver:
             unsupported="" if text or files else str(kind),
             route=str(req_id),
         )
+
+
+def _press(body: Json) -> Any:
+    return body["event"].get("template_card_event") or body["event"]
+
+
+async def _store(inbox: Inbox, connection: Connection, frame: Json, message: Inbound) -> None:
+    """A card can be replaced only in answer to a press, within five seconds. Failing at that costs only looks."""
+    if await inbox.accept(message) == [True] and frame["body"]["msgtype"] == "event":
+        card = _SPENT_CARD | {"task_id": _press(frame["body"]).get("task_id"), "main_title": {"title": message.text}}
+        update = {"response_type": "update_template_card", "template_card": card}
+        try:
+            await connection.request("aibot_respond_update_msg", update, frame["headers"]["req_id"])
+        except ChannelError as error:
+            log.info("Could not remove the buttons of a WeCom card: %s", error)
 
 
 def _content(item: Any) -> tuple[str, list[Attachment]]:

@@ -208,6 +208,20 @@ async def test_an_admin_lets_a_stranger_in_with_a_button(serve, wecom, nested):
     )
     await wecom.wait_for(CHAT, "is now a member")
     await wecom.wait_for("72", "You have been let in")
+    assert "button_list" not in (await until(lambda: wecom.replaced))[card["task_id"]]
+
+
+async def test_only_an_admitted_press_removes_the_buttons_and_it_counts_even_if_they_stay(serve, wecom):
+    await serve(wecom, channel={"allowed_users": [USER]})
+    await ask(wecom, 1)
+    await wecom.say("72", "72", "hello")
+    press = {"eventtype": "template_card_event"}
+    await wecom.event("72", press | {"event_key": "ref2x", "task_id": "a stranger's"})
+    wecom.refusals["aibot_respond_update_msg"].append(846604)
+    for number, card in ((3, "too late"), (4, "in time")):
+        await wecom.event(USER, press | {"event_key": f"ref{number}x", "task_id": card})
+        await wecom.wait_for(CHAT, f"ack{number}x")
+    assert [*await until(lambda: wecom.replaced)] == ["in time"]
 
 
 @pytest.mark.parametrize(
@@ -292,7 +306,7 @@ async def test_no_callback_breaks_the_reader(damage):
     body = {"msgid": "1", "from": {"userid": USER}, "msgtype": "text", "text": {"content": "hi"}}
     receiver, inbox = Receiver(""), Inbox()
     for each in (body | damage, body):
-        receiver.hear(inbox, json.loads(json.dumps({"headers": {"req_id": "r"}, "body": each})))
+        receiver.hear(inbox, None, json.loads(json.dumps({"headers": {"req_id": "r"}, "body": each})))
     await asyncio.gather(*receiver.storing)
     assert inbox[-1].text == "hi"
 

@@ -73,6 +73,7 @@ class WeCom(Platform):
         self.subscribes = 0
         self.frames: list[Json] = []  # everything that a bot sent
         self.cards: list[Json] = []
+        self.replaced: dict[str, Json] = {}  # what took a card's place, by its task_id
         self.pings: list[str] = []  # who was notified
         self.refusals: dict[str, list[int]] = defaultdict(list)  # errcodes for a command's next requests
         self.unanswered: list[str] = []  # each is carried out once, and then the socket is cut
@@ -84,6 +85,7 @@ class WeCom(Platform):
         self._links: list[Link] = []
         self._events: dict[str, tuple[str, Json]] = {}
         self._callbacks: dict[str, Callback] = {}
+        self._presses: dict[str, str | None] = {}  # the card's task_id, by the event's req_id
         self._groups: set[str] = set()
         self._directs: dict[str, str] = {}
         self._sent: dict[str, list[float]] = defaultdict(list)
@@ -122,6 +124,7 @@ class WeCom(Platform):
         body = {"msgid": secrets.token_hex(16), "aibotid": BOT_ID, "chattype": "single", "from": {"userid": user}}
         body |= {"msgtype": "event", "event": event}
         headers = {"req_id": secrets.token_urlsafe(16)}
+        self._presses[headers["req_id"]] = event.get("template_card_event", event).get("task_id")
         await self.send_raw(json.dumps({"cmd": "aibot_event_callback", "headers": headers, "body": body}))
 
     async def say(
@@ -249,11 +252,19 @@ class WeCom(Platform):
             self._post(self._target(body["chatid"], body.get("chat_type", 0)), body)
         elif cmd.startswith("aibot_upload_media_"):
             return self._upload(cmd.rpartition("_")[2], body)
-        elif cmd in ("aibot_respond_welcome_msg", "aibot_respond_update_msg"):
-            raise Refused(846605, "invalid req_id")  # no event that allows these is ever sent
+        elif cmd == "aibot_respond_update_msg":
+            self._replace_card(req_id, body)
         else:
             raise Refused(40058, "invalid request parameter: cmd")
         return {}
+
+    def _replace_card(self, req_id: str, body: Json) -> None:
+        card = body["template_card"]
+        if body["response_type"] != "update_template_card" or self._presses.pop(req_id) != card["task_id"]:
+            raise ValueError("response_type or task_id")
+        if card["card_type"] == "text_notice" and not card.get("card_action", {}).get("url"):
+            raise Refused(42045, "Template_Card.card_action missing or invalid")
+        self.replaced[card["task_id"]] = card
 
     def _target(self, chatid: str, chat_type: int) -> str:
         if chat_type in (0, 2) and chatid in self._groups:
