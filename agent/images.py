@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import os
 import posixpath
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,8 @@ MAX_VIDEO_BYTES = 20 << 20
 MAX_PIXELS = 64_000_000
 LONGEST_SIDE = 1568
 _GUTTER, _OVERLAP = 24, 64  # pixels; each line of text is whole in one column or the next
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF")
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".avif", ".jfif")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF")
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".avif", ".jfif", ".heic", ".heif")
 _VIDEO_TYPES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "quicktime", ".webm": "webm", ".mpeg": "mpeg", ".mpg": "mpeg"}
 
 
@@ -65,8 +66,14 @@ def _jpeg(folders: Folders, path: str) -> bytes:
     from PIL import Image, ImageOps
 
     with folders.open(path, MAX_BYTES) as file:
+        formats = _FORMATS
+        if os.pread(file.fileno(), 4, 4) == b"ftyp":  # not by its name, since some platforms call every picture .jpg
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()
+            formats = ("AVIF", "HEIF")
         try:
-            image = Image.open(file, formats=_FORMATS)
+            image = Image.open(file, formats=formats)
             image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG is then decoded at a fraction of its size
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError

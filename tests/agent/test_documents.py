@@ -9,6 +9,7 @@ from datetime import datetime
 
 import docx
 import openpyxl
+import pillow_heif
 import pptx
 import pypdf
 import pytest
@@ -16,6 +17,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
@@ -274,3 +276,18 @@ async def test_a_model_that_lacks_or_refuses_video_is_told_so(thread, model, tmp
     model.script = lambda call: Answer("unknown variant", status=400) if videos(call) else Answer("I cannot.")
     assert (await thread.ask("look", files=("/mnt/user-data/uploads/clip.mp4",))).text == "I cannot."
     assert (len(model.calls), "cannot watch this video" in model.calls[-1].text()) == (1 + supported, True)
+
+
+@pytest.mark.parametrize("name", ["IMG_0001.HEIC", "misnamed.jpg"])
+async def test_a_heic_photo_is_shown_upright_and_a_damaged_one_is_explained(serve, telegram, send, name):
+    await serve(telegram)
+    photo = Image.new("RGB", (128, 64), "red")
+    photo.getexif()[ExifTags.Base.Orientation] = 6  # the phone was held upright
+    photo.info["exif"] = photo.getexif().tobytes()
+    pillow_heif.register_heif_opener()
+    photo.save(heic := io.BytesIO(), "HEIF")
+    [url] = (await send(name, heic.getvalue())).images
+    shown = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+    assert (shown.format, shown.size) == ("JPEG", (64, 128))
+    assert shown.getpixel((9, 9)) == pytest.approx((255, 0, 0), abs=5)
+    assert "damaged" in (await send("cut.heic", heic.getvalue()[:100])).text()
