@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import shutil
 import ssl
 import subprocess
@@ -21,7 +22,7 @@ import psutil
 import trustme
 import yaml
 
-from agent.sandbox import guest
+from agent.sandbox import guest, mounts
 from tests.harness import PATIENCE, free_port
 from tests.programs import missing, program
 
@@ -30,6 +31,16 @@ _TOOLS = "bash cat chmod env grep head ln ls mkdir mkfifo mv nice rm setsid slee
 _FILES_IN_USE = """import ctypes, site
 for module in list(sys.modules.values()):
     print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""), sep="\\n")
+"""
+_LIST = """import json, os, sys
+skipped, pending = json.loads(sys.argv[1]), sys.argv[2:]
+for folder in pending:
+    for entry in os.scandir(folder):
+        if entry.path not in skipped["whole"]:
+            if entry.path not in skipped["itself"]:
+                print(entry.path)
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
 """
 _ENGINE = """[containers]
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
@@ -42,6 +53,18 @@ tmp_dir = "{folder}/tmp"
 [network]
 network_config_dir = "{folder}/networks"
 """
+
+
+def listing(*folders):
+    """A command that prints all that is under these folders, but for Hubbub's Python, which may lie anywhere."""
+    python = {*mounts.python_folders(), *mounts._python_links()}
+    skipped = {"whole": [*map(str, python)], "itself": [str(parent) for path in python for parent in path.parents]}
+    return shlex.join(["python3", "-c", _LIST, json.dumps(skipped), *folders])
+
+
+def search(pattern):
+    """A command that names each file which holds the pattern, wherever people's data could be."""
+    return f"{listing('/mnt', '/home', '/tmp')} | xargs -d '\\n' grep -ls {shlex.quote(pattern)}"
 
 
 class Sleeper:

@@ -17,7 +17,7 @@ from agent.sandbox.contract import Unavailable
 from agent.sandbox.settings import SandboxSettings
 from tests.harness import free_port, until
 from tests.programs import program
-from tests.sandboxes import IMAGE, Cluster, Podman, Sleeper, kubeconfig, started
+from tests.sandboxes import IMAGE, Cluster, Podman, Sleeper, kubeconfig, listing, started
 from tests.simulators.boxes import E2B, Kubelet
 from tests.simulators.model import Answer
 
@@ -142,7 +142,7 @@ async def test_files_last_and_follow_changes_made_on_either_side(place, tmp_path
     (work / "kept").write_text("edited ")
     (skill / "SKILL.md").write_text("second ")
     done = await place.run(
-        "cat kept /mnt/skills/t/SKILL.md ~/cache; ./run; ls /tmp | grep gone; ls new || ls /mnt/skills/s",
+        f"cat kept /mnt/skills/t/SKILL.md ~/cache; ./run; {listing('/tmp')}; ls new || ls /mnt/skills/s",
         skills={"t": skill},
     )
     assert done.output.startswith("edited second cached\nran\nls:")

@@ -6,6 +6,7 @@ import pytest
 from tests.harness import reply, until
 from tests.memory.helpers import GROUP, link, passes, read_by, request, use
 from tests.programs import program
+from tests.sandboxes import search
 from tests.simulators.model import Answer
 
 
@@ -27,16 +28,8 @@ async def test_m1_one_persons_memory_never_reaches_another(hub, telegram, model,
     assert "No fact" in await use(telegram, model, "2", "forget", ids=[1])
     assert "I remember nothing" in await reply(telegram, "2", "/memory")
     assert "no fact 1" in await reply(telegram, "2", "/memory forget 1")
-    assert (
-        await use(
-            telegram,
-            model,
-            "2",
-            "bash",
-            command="grep -rs --exclude-dir=lib --exclude-dir=lib64 '441[7]' /mnt /home /tmp; echo none",
-        )
-        == "none\n"
-    )
+    own = "mkdir /tmp/lib; echo 44''17 > /tmp/lib/own"  # which shows that the search finds what is there
+    assert await use(telegram, model, "2", "bash", command=f"{own}; {search('441[7]')}; true") == "/tmp/lib/own\n"
     await reply(telegram, "2", "/new")
     await until(lambda: passes(model))
     assert not any("4417" in str(call.body["messages"]) for call in model.calls)
