@@ -112,8 +112,8 @@ class Folders:
                 os.unlink(draft, dir_fd=folder)
                 raise
 
-    def require_room(self, more_bytes: int = 0) -> None:
-        """Raises OSError past the quota. Uploads do not count, since the agent cannot remove them."""
+    def is_full(self, more_bytes: int = 0) -> bool:
+        """Whether it is past the quota. Uploads do not count, since the agent cannot remove them."""
         pending, size, count = [str(self.root / name) for name in ("outputs", "workspace", "home")], more_bytes, 0
         while pending and count <= QUOTA_FILES:
             # By path, unlike the rest: a link that is swapped in can only make the sum wrong.
@@ -122,7 +122,10 @@ class Folders:
                     size, count = size + entry.stat(follow_symlinks=False).st_size, count + 1
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
-        if size > QUOTA_BYTES or count > QUOTA_FILES:
+        return size > QUOTA_BYTES or count > QUOTA_FILES
+
+    def require_room(self, more_bytes: int = 0) -> None:
+        if self.is_full(more_bytes):
             raise OSError(
                 f"This thread is full: it may have {QUOTA_BYTES >> 30} GB in {QUOTA_FILES:,} files. "
                 "Until some are removed, bash runs only rm, ls and du. The person can also begin a new thread"

@@ -2,14 +2,16 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import aiohttp
 import structlog
 
+from agent.folders import Folders
 from agent.sandbox.bubblewrap import Bubblewrap
-from agent.sandbox.contract import Sandbox, Unavailable
+from agent.sandbox.contract import Finished, Sandbox, Unavailable
 from agent.sandbox.host import Host
 from agent.sandbox.settings import SandboxSettings
 from agent.settings import Sections
@@ -19,6 +21,7 @@ from agent.transcript import UNTRUSTED
 
 log = structlog.get_logger()
 MAX_COMMAND_BYTES = 120_000  # Linux takes no argument over 128 KB
+QUOTA_WATCH_SECONDS = 0.1
 _POOLED = ("docker", "kubernetes", "e2b")
 _NO_MNT = "bash has no /mnt: there, use ../uploads, ../outputs and $SKILLS/<name>."
 
@@ -108,6 +111,22 @@ class Shell(Toolset):
         return [Diagnosis(True, f"commands run in {kind}, {'with' if chosen.network else 'without'} network")]
 
 
+async def _run_within_quota(sandbox: Sandbox, command: str, folders: Folders, settings: SandboxSettings) -> Finished:
+    if await asyncio.to_thread(folders.is_full):  # then only a command that tidies has come this far
+        return await sandbox.run(command, folders, settings)
+    running, pause = asyncio.create_task(sandbox.run(command, folders, settings)), QUOTA_WATCH_SECONDS
+    try:
+        while not (await asyncio.wait([running], timeout=pause))[0]:
+            began = time.monotonic()
+            if await asyncio.to_thread(folders.is_full) and not running.done():
+                return Finished(b"", 1, "the thread's files passed their quota")
+            pause = max(QUOTA_WATCH_SECONDS, 3 * (time.monotonic() - began))  # many files take long to add up
+        return running.result()
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
 def _offer(kind: str, sandbox: Sandbox, settings: SandboxSettings) -> Offer:
     slots = asyncio.Semaphore(settings.max_commands)
 
@@ -123,7 +142,7 @@ def _offer(kind: str, sandbox: Sandbox, settings: SandboxSettings) -> Offer:
             raise ToolError(f"A command may have at most {MAX_COMMAND_BYTES:,} bytes, and no NUL. Use write_file")
         try:
             async with slots:
-                done = await sandbox.run(command, context.folders, settings)
+                done = await _run_within_quota(sandbox, command, context.folders, settings)
         except Unavailable as error:
             raise ToolError(str(error)) from None
         return Result(done.text, failed=done.failed, untrusted=settings.network)

@@ -18,7 +18,7 @@ from agent.sandbox.settings import SandboxSettings
 from agent.sandbox.toolset import Shell
 from tests.harness import reply, until
 from tests.programs import program
-from tests.sandboxes import Sleeper
+from tests.sandboxes import Sleeper, search
 from tests.simulators.model import Answer
 
 CHART = """python - <<'END'
@@ -71,7 +71,7 @@ async def test_u3_a_script_finds_no_secret_and_no_other_thread(serve, telegram, 
     monkeypatch.setenv("HUBBUB_ANYTHING", "1")
     hub = await serve(telegram)
     assert await bash("echo 4417 > locker.txt; ls", chat="2") == "locker.txt\n"
-    seen = await bash(f"env; cat /proc/*/environ {hub.home}/config.yaml; grep -r 4417 /mnt /home /tmp; id -un")
+    seen = await bash(f"env; cat /proc/*/environ {hub.home}/config.yaml; {search('4417')}; id -un")
     assert seen.endswith("agent\n")
     assert not any(secret in seen for secret in ("sk-", "simulated-token", "HUBBUB", "locker"))
 
@@ -146,6 +146,18 @@ async def test_the_model_reads_how_a_command_ended(serve, telegram, bash):
     assert "at most 120,000 bytes" in await bash("#" * 200_000)
     flood = await bash("yes")
     assert ("the whole output is in" in flood, flood.endswith("[stopped: it printed more than 1 MB]")) == (True, True)
+
+
+@pytest.mark.parametrize(("quota", "most"), [("QUOTA_BYTES", 1 << 20), ("QUOTA_FILES", 3)])
+async def test_a_command_that_fills_its_thread_is_stopped(serve, telegram, bash, monkeypatch, quota, most):
+    monkeypatch.setattr(f"agent.folders.{quota}", most)
+    await serve(telegram)
+    sleeper = Sleeper()
+    filled = await bash(f"for name in a b c ~/d; do head -c 300K /dev/zero > $name; done; {sleeper.command}")
+    assert filled == "[stopped: the thread's files passed their quota]"
+    await until(lambda: not sleeper.count())
+    monkeypatch.setattr("agent.sandbox.toolset.QUOTA_WATCH_SECONDS", 0)
+    assert await bash("rm -v ~/d") == "removed '/home/agent/d'\n"
 
 
 async def test_tmp_holds_a_quarter_of_the_memory(run):
