@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Delete, Table, Update, and_, delete, exists, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Delete, Table, Update, and_, delete, exists, func, or_, select, update
 
 from storage import conversations, direct_erasing, scopes
 from storage import inbox as inbox_queries
@@ -22,6 +22,8 @@ from storage.windows import Condition
 
 SPENDING_KEPT_SECONDS = 400 * 86400  # so that a month can be compared with the year before
 _LIVE_JOB = schedules.c.state.in_(["active", "paused"])
+_OF_RUN = threads.alias()
+_IN_JOB = exists().where(_OF_RUN.c.id == turns.c.thread_id, _OF_RUN.c.parent_turn_id == 0)  # of a turn
 
 
 def _unused(table: Table, *conditions: Condition) -> Delete:
@@ -66,7 +68,7 @@ def sweeps(before: float, audit_before: float) -> list[Delete | Update]:
             turns,
             turns.c.finished_at < before,
             ~exists().where(outbox.c.inbox_id == turns.c.inbox_id),
-            ~_shown(turns, turns.c.started_at),
+            _IN_JOB | ~_shown(turns, turns.c.started_at),
         ),
         _unused(
             inbox,
@@ -74,7 +76,7 @@ def sweeps(before: float, audit_before: float) -> list[Delete | Update]:
             inbox.c.received_at < before,
             ~exists().where(turns.c.id == inbox.c.turn_id).correlate(inbox),
             ~exists().where(outbox.c.inbox_id == inbox.c.id),
-            ~_shown(inbox, inbox.c.received_at),
+            (inbox.c.kind == "job") | ~_shown(inbox, inbox.c.received_at),
         ),
         _unused(
             threads,
@@ -108,6 +110,20 @@ def idle_threads(db: Connection, window: Condition, before: float) -> list[int]:
     """A sub-agent's is in use for as long as its parent's."""
     parent_in_use = exists().where(turns.c.id == threads.c.parent_turn_id, _last_written(turns.c.thread_id) >= before)
     return list(db.scalars(select(threads.c.id).where(window, _last_written(threads.c.id) < before, ~parent_in_use)))
+
+
+def forgotten_runs(db: Connection, window: Condition, before: float) -> list[Doomed]:
+    """The threads of runs that have left their job's history, and their sub-agents'. What they posted is elsewhere."""
+    parent = turns.alias()
+    above = select(parent.c.thread_id).where(parent.c.id == threads.c.parent_turn_id).correlate(threads)
+    unlisted = exists().where(
+        turns.c.thread_id == func.coalesce(above.scalar_subquery(), threads.c.id),
+        _IN_JOB,
+        ~exists().where(schedule_runs.c.turn_id == turns.c.id),
+    )
+    query = select(threads.c.conversation_id, threads.c.id).where(window, threads.c.parent_turn_id.is_not(None))
+    found = db.execute(query.where(_last_written(threads.c.id) < before, unlisted)).all()
+    return [Doomed(conversations.get(db, here), [thread_id], whole=False) for here, thread_id in found]
 
 
 def retire(db: Connection, thread_id: int, before: float) -> Doomed | None:

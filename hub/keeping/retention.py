@@ -44,13 +44,18 @@ async def tidy(shop: Workshop, settings: RetentionSettings) -> None:
     await asyncio.to_thread(remove_older, files.sent, settings.queue_days * DAY, awaited)
     await asyncio.to_thread(remove_older, shop.resources.home / "traces", settings.queue_days * DAY)
 
-    if settings.conversation_days:
-        before = now - settings.conversation_days * DAY
-        async for window in windows(db, threads):
+    async def erase(doomed: direct_erasing.Doomed) -> None:
+        with suppress(Problem):  # it is logged, and must not keep the other threads for ever
+            await wipe(shop, doomed)
+
+    async for window in windows(db, threads):
+        for run in await db.read(retention.forgotten_runs, window, now - settings.queue_days * DAY):
+            await erase(run)
+        if settings.conversation_days:
+            before = now - settings.conversation_days * DAY
             for thread_id in await db.read(retention.idle_threads, window, before):
                 if doomed := await db.write(retention.retire, thread_id, before):
-                    with suppress(Problem):  # it is logged, and must not keep the other threads for ever
-                        await wipe(shop, doomed)
+                    await erase(doomed)
     while await db.write(inbox.prune, now - UNREAD_KEPT_SECONDS):
         await asyncio.sleep(0.01)
     for change in retention.sweeps(now - settings.queue_days * DAY, now - settings.audit_days * DAY):

@@ -52,9 +52,9 @@ def fire_due(db: Connection, moment: float, settings: ScheduleSettings, *, all_c
                 runs.add(db, job.id, due, "missed")
             elif runs.is_running(db, job.id, preview=False):
                 runs.add(db, job.id, due, "skipped")
+                runs.trim(db, job.id)
             else:
                 fire(db, job, due, f"{due:.3f}")
-        runs.trim(db, job.id)
         schedules.change(db, job.id, next_at=following, state="done" if following is None else "active")
     return jobs
 
@@ -76,6 +76,7 @@ def fire(db: Connection, job: Job, due: float, occasion: str, preview_in: int | 
     body, state = records.inbound_body(message), "taken" if job.task.reminder else "waiting"
     row = inbox.add(db, key, home.id, job.person_id, "job", body, state=state, express=job.task.reminder)
     runs.add(db, job.id, due, "open", row.id, preview_in)
+    runs.trim(db, job.id)
 
 
 class Clock:

@@ -7,12 +7,13 @@ from sqlalchemy import update
 
 from hub.keeping import retention
 from hub.keeping.settings import RetentionSettings
-from storage import conversations, files, turns, watching
+from storage import conversations, files, schedules_runs, turns, watching
 from storage.retention import sweeps
 from storage.tables import metadata
 from tests.harness import reply, until
 from tests.memory.helpers import read_by, request, use
 from tests.operating.test_person import client_of, holding
+from tests.simulators.model import Answer
 
 DAY = 86400
 
@@ -149,6 +150,38 @@ async def test_a_sub_agents_steps_stay_as_long_as_their_thread(serve, telegram, 
     assert holding(hub, ["zebra"])
     await pass_days(hub, 20, conversation_days=90)
     assert counts(hub, "transcript") == [0]
+
+
+@pytest.mark.parametrize("in_console", [False, True])
+async def test_a_run_that_has_left_its_jobs_history_goes_and_its_post_stays(
+    serve, telegram, model, database_url, monkeypatch, in_console
+):
+    monkeypatch.setattr(schedules_runs, "_OLDEST_KEPT", schedules_runs._OLDEST_KEPT.offset(0))  # a history of one run
+    hub = await serve(telegram, database={"url": database_url})
+    async with client_of(hub, 1) as client:
+        chat = await web_chat(client)
+
+        async def command(text):
+            if in_console:
+                await client.post(f"{chat}/messages", params={"wait": True}, json={"text": text})
+            else:
+                await reply(telegram, "1", text)
+            await hub.idle()
+            await until(lambda: not hub.rows("SELECT 1 FROM schedule_posts WHERE state != 'settled'"))
+
+        await command("/schedule every 400d look")
+        for animal, post in (("zebra", "First post"), ("llama", "NOTHING_TO_REPORT"), ("okapi", "Last post")):
+            write = Answer(tool=("write_file", {"path": "notes", "content": animal}))
+            model.play(Answer(tool=("task", {"prompt": animal})), write, Answer(animal), Answer(post))
+            await command("/schedule run 1")
+        await pass_days(hub, 29)
+        assert holding(hub, ["zebra"])
+        await pass_days(hub, 2)
+        assert holding(hub, ["zebra", "llama"]) == {} and holding(hub, ["okapi"])
+        assert len(hub.rows("SELECT 1 FROM inbox WHERE kind = 'job'")) == 2  # those that posted
+        assert not in_console or "First post" in (await client.get(f"{chat}/messages")).text
+        await command("and now?")
+    assert "First post" in model.calls[-1].text()
 
 
 async def test_no_folder_that_a_command_made_holds_up_the_rest(serve, telegram, monkeypatch):
