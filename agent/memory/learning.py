@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 
 import structlog
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from structlog.contextvars import bound_contextvars
 
 from agent.budgets import Meter, OverBudget, renewal
 from agent.consult import fill_in
@@ -81,7 +82,9 @@ class Learning(Job):
             last_row = last_row if count == len(kept) else kept[count - 1].rows[-1].id
             try:
                 if messages:
-                    await self._learn(chain[0], messages, room)
+                    who = messages[-1].kept.who
+                    with bound_contextvars(thread=thread_id, person=who.person_id, workspace=who.workspace_id):
+                        await self._learn(chain[0], messages, room)
             except OverBudget:
                 self.plan(thread_id, renewal(settings).timestamp() - time.time())
                 return False

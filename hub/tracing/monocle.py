@@ -17,6 +17,7 @@ from hub.tracing.settings import MonocleSettings
 from hub.tracing.tracer import Step, Tracer
 
 _COMMON = {"monocle_apptrace.version": version("monocle-apptrace"), "monocle_apptrace.language": "python"}
+_SCOPES = {"thread": "scope.agentic.session", "turn": "scope.agentic.turn"}
 # The span's type and its first entity's.
 _TYPES = {
     "workflow": ("workflow", "workflow.generic"),
@@ -50,8 +51,7 @@ class Monocle(Tracer[MonocleSettings]):
         span.set_attributes({**_COMMON, "workflow.name": "hubbub", "span.type": kind})
         span.set_attributes({"entity.1.type": entity, "entity.1.name": step.name})
         span.set_attributes({f"scope.{name}": value for name, value in step.ids.items()})
-        if "thread" in step.ids:
-            span.set_attributes({"scope.agentic.session": step.ids["thread"], "scope.agentic.turn": step.ids["turn"]})
+        span.set_attributes({_SCOPES[name]: value for name, value in step.ids.items() if name in _SCOPES})
         if step.kind == "model":
             span.set_attributes({"entity.2.type": f"model.llm.{step.name}", "entity.2.name": step.name})
         for which, text in step.texts.items():

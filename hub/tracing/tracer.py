@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,8 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 from opentelemetry.trace import Span, StatusCode, set_span_in_context
+from sqlalchemy import Connection
+from structlog.contextvars import get_contextvars
 
 from agent import prompt
 from agent.contract import Entry, Outcome, Turn
@@ -29,6 +31,8 @@ from agent.toolset import Resources, Scope
 from hub import logs
 from hub.plugins.contract import Plugin
 from hub.tracing.settings import TracerSettings
+from storage import conversations, inbox
+from storage.database import Unavailable
 
 log = structlog.get_logger()
 S = TypeVar("S", bound=TracerSettings)
@@ -116,9 +120,11 @@ class Tracer(Plugin[S]):
         return ()
 
     async def around_model(self, call: ModelCall, proceed: Proceed[ModelCall, Reply]) -> Reply:
-        with self._step(
-            "model", str((call.model.model_extra or {}).get("model") or call.model.name), call.turn
-        ) as step:
+        name = str((call.model.model_extra or {}).get("model") or call.model.name)
+        with self._step("model", name, call.turn) as step:
+            if "trace" in step.ids and "thread" not in step.ids:
+                with suppress(Unavailable):
+                    step.ids |= await self.resources.db.read(_of_message, step.ids["trace"])
             if self.settings.text:
                 self._keep(step, "input", {"messages": _latest(call.messages)})
             reply = await proceed(call)
@@ -165,11 +171,19 @@ def _provider(sampler: Sampler | None = None) -> TracerProvider:
 
 
 def _ids(turn: Turn | None) -> dict[str, str]:
-    ids = {"trace": structlog.contextvars.get_contextvars().get("trace")}
+    ids = {name: get_contextvars().get(name) for name in ("trace", "thread", "person", "workspace")}
     if turn:
         who = turn.requester
         ids |= {"thread": turn.thread_id, "person": who.person_id, "workspace": who.workspace_id, "turn": turn.id}
     return {name: str(value) for name, value in ids.items() if value}
+
+
+def _of_message(db: Connection, trace: str) -> dict[str, str]:
+    """For a request that a command or a goal's check makes."""
+    if not (row := inbox.by_trace(db, trace)) or not (thread := conversations.current_thread(db, row.conversation_id)):
+        return {}
+    workspace = conversations.get(db, row.conversation_id).account.workspace_id
+    return {"thread": str(thread), "person": str(row.person_id), "workspace": str(workspace)}
 
 
 def _describe(step: Step) -> None:

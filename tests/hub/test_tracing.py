@@ -16,6 +16,7 @@ from hub.home import StartError
 from hub.keeping import retention
 from hub.keeping.settings import RetentionSettings
 from tests.harness import reply, until
+from tests.memory.helpers import read_by
 from tests.simulators.base import serve as listen
 from tests.simulators.model import Answer
 
@@ -131,6 +132,30 @@ async def test_a_turn_reaches_each_tracer_by_the_time_hubbub_stops(serve, telegr
         [file] = (hub.home / "traces").iterdir()
         roots = [span["attributes"]["span.type"] for span in json.loads(file.read_text()) if not span["parent_id"]]
         assert roots == ["workflow"]
+
+
+@pytest.mark.parametrize("tracer", ["opentelemetry", "monocle"])
+async def test_a_judge_a_summary_and_memory_name_their_thread_and_person(
+    serve, telegram, model, collector, monkeypatch, tracer
+):
+    monkeypatch.setattr("agent.memory.toolset.ENDED_SECONDS", 0)
+    hub = await serve(telegram, tracing=collector.settings(tracer))
+    await reply(telegram, "2", "/new")  # so that the first thread and person are not the right ones
+    model.play(
+        Answer("Written"),
+        Answer(tool=("report", {"verdict": "met", "evidence": "It is there"})),
+        Answer("They asked for a report about plums, and it was written and handed over. Nothing is open."),
+        Answer(tool=("report", {"facts": []})),
+    )
+    await telegram.say("1", "1", "/goal write the report about plums")
+    await telegram.wait_for("1", "The goal is met")
+    await reply(telegram, "1", "/compact")
+    await reply(telegram, "1", "/new")
+    await read_by(hub, "learn")
+    [ids] = hub.rows("SELECT DISTINCT thread_id, person_id FROM turns")
+    await hub.stop()
+    named = [[span.facts.get(name) for name in (EXPECTED[tracer][2], "user.id")] for span in collector.named("chat")]
+    assert named == [[*map(str, ids.values())]] * 4
 
 
 async def test_monocles_files_go_with_other_old_data(serve, telegram):
