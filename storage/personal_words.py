@@ -1,10 +1,13 @@
 """What one person said in groups, and how it is taken out from among what the others said."""
 
+import asyncio
+import json
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, delete, exists, func, select, update
+from sqlalchemy import Connection, Table, Text, bindparam, cast, delete, exists, func, or_, select, update
 
 from storage import inbox as inbox_queries
 from storage import scopes
@@ -13,11 +16,11 @@ from storage.personal import Subject
 from storage.tables import core
 from storage.tables.core import inbox, threads, transcript, turns
 from storage.tables.teams import chat_lines
-from storage.windows import Condition, windows
+from storage.windows import ROWS, Condition
 
+SIFTED = 4000  # ids that one statement looks through
 _I, _T = inbox.c, transcript.c
 _QUOTE = ("quote", "quote_author", "selected")
-_IN_GROUP = core.conversations.c.audience == "group"
 
 
 @dataclass
@@ -36,6 +39,28 @@ def _start(text: str) -> str:
     return text[:100]
 
 
+async def sift(db: Database, table: Table, wanted: Condition, after: int = 0) -> AsyncIterator[Condition]:
+    """Like `windows`, for a few rows among many that no index finds. The database passes over the rest."""
+    key, start = table.c.id, bindparam("start", type_=table.c.id.type)
+    query = select(key).where(key > start, key <= start + SIFTED, wanted).order_by(key)
+
+    def among(connection: Connection, passed: int) -> Sequence[int]:
+        return connection.scalars(query, {"start": passed}).all()
+
+    newest = await db.read(lambda connection: connection.scalar(select(func.max(key))))
+    for passed in range(after, newest or 0, SIFTED):
+        began = time.perf_counter()
+        ids = await db.read(among, passed)
+        for first in range(0, len(ids), ROWS):
+            yield key.in_(ids[first : first + ROWS])
+            await asyncio.sleep(0)
+        await asyncio.sleep(min(time.perf_counter() - began, 0.05))  # turns get at least as long
+
+
+def _in_group(table: Table) -> Condition:
+    return exists().where(core.conversations.c.id == table.c.conversation_id, core.conversations.c.audience == "group")
+
+
 async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
     """By conversation. Adds the names that they went by to `who.names`."""
     parts: dict[int, Part] = defaultdict(Part)
@@ -43,7 +68,7 @@ async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
 
     def note_messages(connection: Connection, window: Condition) -> None:
         query = select(*_I["id", "account_id", "conversation_id", "message_id", "person_id", "body"]).order_by(_I.id)
-        rows = connection.execute(query.join(core.conversations).where(window, _IN_GROUP))
+        rows = connection.execute(query.where(window))
         for row in (row for row in rows if row.account_id in bots):  # not in SQL, which would pick the wrong index
             sender, quote = row.body.get("sender", {}), row.body.get("quote")
             # They may have been overheard before Hubbub knew them.
@@ -59,14 +84,16 @@ async def find(db: Database, who: Subject, after: int = 0) -> dict[int, Part]:
                     parts[row.conversation_id].quoting.append(row.id)
 
     def note_turns(connection: Connection, window: Condition) -> None:
-        query = select(turns.c.conversation_id, turns.c.id).join(core.conversations)
-        for here, turn_id in connection.execute(query.where(window, _IN_GROUP, who.named_by(turns.c.person_id))):
+        for here, turn_id in connection.execute(select(turns.c.conversation_id, turns.c.id).where(window)):
             parts[here].turns.append(turn_id)
 
-    async for window in windows(db, inbox, after=after):
+    # As text, since PostgreSQL reads no field of JSON that holds a NUL.
+    hints = {json.dumps(word, ensure_ascii=False) for word in ("quote", *(user for _, user in users))}
+    likely = or_(who.named_by(_I.person_id), *(cast(_I.body, Text).contains(each, autoescape=True) for each in hints))
+    async for window in sift(db, inbox, _in_group(inbox) & likely, after):
         await db.read(note_messages, window)
     if not after:  # since then they have been shut out, and have begun none
-        async for window in windows(db, turns):
+        async for window in sift(db, turns, who.named_by(turns.c.person_id) & _in_group(turns)):
             await db.read(note_turns, window)
     return parts
 

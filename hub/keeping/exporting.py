@@ -19,7 +19,7 @@ from hub.services.core import Actor, Hub, Problem, note, require_admin, require_
 from skills.shelf import Shelf
 from storage import files, personal, personal_words
 from storage.personal import Subject
-from storage.personal_words import Part
+from storage.personal_words import Part, sift
 from storage.tables.core import inbox, outbox, threads, transcript
 from storage.tables.direct import staged_files
 from storage.windows import windows
@@ -84,14 +84,14 @@ class _Export:
             await asyncio.to_thread(self._files, f"skills/{digest}", Shelf(hub.home.root).version(digest), None)
 
     async def _messages(self) -> AsyncIterator[Rows]:
-        async for window in windows(self._db, inbox):
-            yield await self._db.read(_rows, _MESSAGES.where(window, inbox.c.conversation_id.in_(self._private)))
+        async for window in sift(self._db, inbox, inbox.c.conversation_id.in_(self._private)):
+            yield await self._db.read(_rows, _MESSAGES.where(window))
         for ids in (ids for part in self._parts for ids in batches(part.messages)):
             yield await self._db.read(_rows, _MESSAGES.where(inbox.c.id.in_(ids)))
 
     async def _sent(self) -> AsyncIterator[Rows]:
-        async for window in windows(self._db, outbox):
-            yield await self._db.read(_rows, _SENT.where(window, outbox.c.conversation_id.in_(self._private)))
+        async for window in sift(self._db, outbox, outbox.c.conversation_id.in_(self._private)):
+            yield await self._db.read(_rows, _SENT.where(window))
 
     async def _transcript(self, thread_ids: Iterable[int]) -> AsyncIterator[Rows]:
         for thread_id in thread_ids:
