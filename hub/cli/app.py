@@ -1,6 +1,8 @@
 """The verbs. Each imports what it needs when it runs, so that `--help` and the clients start at once."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -8,7 +10,7 @@ import typer
 from hub.cli import importing, keeping, memory, schedule, skills, support, token, tui
 from hub.cli.chat import converse, once, send_command
 from hub.cli.errors import explained
-from hub.home import Home
+from hub.home import Home, StartError
 
 app = typer.Typer(
     help="One AI agent in every chat your team uses. Everything is kept in $HUBBUB_HOME (~/.hubbub).",
@@ -24,8 +26,17 @@ app.add_typer(schedule.app, name="schedule")
 app.add_typer(token.app, name="token")
 for verbs in (keeping, support, importing):
     app.add_typer(verbs.app)
-app.command()(tui.tui)
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
+
+
+@app.callback()
+def _check_current_folder() -> None:
+    """`sudo -u` keeps the caller's, which the local socket must be able to leave and come back to."""
+    with explained():
+        try:
+            os.chdir(Path.cwd())
+        except OSError as error:
+            raise StartError(f"the current folder cannot be entered ({error.strerror}): run it from another") from None
 
 
 @app.command()
@@ -72,6 +83,9 @@ def chat(
         if print_ or json:
             raise typer.Exit(once(Home(), text or sys.stdin.read(), name, as_json=json))
         converse(Home(), text, name or "main")
+
+
+app.command()(tui.tui)
 
 
 @app.command()

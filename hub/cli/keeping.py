@@ -1,10 +1,11 @@
 """`hubbub backup`, `restore`, `db` and `person`."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,16 @@ app.add_typer(person := typer.Typer(help="Export or erase one person's data.", n
 Number = Annotated[int, typer.Argument(min=1, help="As `hubbub role` lists it.", show_default=False)]
 
 
+def _home() -> Home:
+    """PostgreSQL's driver reads PGPASSWORD and the like from the environment, so it must get those in .env too."""
+    from hub.config.reading import environment
+
+    home = Home()
+    with suppress(StartError):  # a broken .env may be the reason for a restore
+        os.environ.update({name: value for name, value in environment(home).items() if name.startswith("PG")})
+    return home
+
+
 @app.command()
 def backup(to: Annotated[Path, typer.Argument(help="A new file, or a folder for it.")] = Path()) -> None:
     """Save the database, files, skills, settings and keys to one file. Hubbub may be running."""
@@ -29,7 +40,9 @@ def backup(to: Annotated[Path, typer.Argument(help="A new file, or a folder for 
 
     target = to / time.strftime("hubbub-%Y%m%d-%H%M%S.tar.gz") if to.is_dir() else to
     with explained():
-        for each in back_up(Home(), target):
+        if not (target.suffix or target.exists()):  # surely meant as a folder
+            raise StartError(f"there is no folder {target}: make it, or name a file such as {target.name}.tar.gz")
+        for each in back_up(_home(), target):
             print(f"Left out {each}", file=sys.stderr)
     print(target)
 
@@ -46,7 +59,7 @@ def restore(
     from hub.keeping import backups
 
     with explained():
-        aside = backups.restore(home := Home(), file, replace=replace, keep_config=keep_config)
+        aside = backups.restore(home := _home(), file, replace=replace, keep_config=keep_config)
     print(f"Restored to {home.root}." + (f" What it held before is in {aside.name}." if aside else ""))
 
 
@@ -58,7 +71,7 @@ def copy(
     from hub.keeping.backups import copy_database
 
     with explained():
-        rows = copy_database(Home(), url)
+        rows = copy_database(_home(), url)
     print(f"Copied {rows:,} rows. Now set database.url in config.yaml, and start Hubbub.")
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sys
+from functools import partial
 
 import typer
 
@@ -11,11 +13,10 @@ from storage.secrets import Sealer
 
 def sealed_tokens(home: Home) -> str:
     """Encrypted here, because what the terminal sends to the service is stored like any message."""
+    ask = partial(typer.prompt, hide_input=sys.stdin.isatty(), show_default=False, err=True)
     given = {
-        "bot_token": typer.prompt("Bot User OAuth Token (xoxb-…)", hide_input=True, err=True),
-        "app_token": typer.prompt(
-            "App-level token (xapp-…), or nothing for the same app", "", hide_input=True, err=True
-        ),
+        "bot_token": ask("Bot User OAuth Token (xoxb-…)"),
+        "app_token": ask("App-level token (xapp-…), or nothing for the same app", ""),
     }
     home.make()
     return asyncio.run(Sealer(home.root).seal(json.dumps(given)))
