@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from commands.registry import Context, Reply, command
 from commands.voice import Voice, later
-from storage import linking, people
+from storage import conversations, linking, pairings, people
 from storage.linking import Linking
 
 _INVALID = later("That code is wrong, used or expired. {p}connect gives a new one.")
@@ -81,6 +81,7 @@ async def _confirm(ctx: Context, number: str) -> str | Reply:
         return nothing
     is_issuer = request.conversation_id == ctx.conversation.id
     issuer, sender = [await ctx.db.read(_described, each) for each in (request.person_id, request.other_person_id)]
+    joining = await ctx.db.read(conversations.get, request.other_conversation_id)
 
     def ask_issuer(voice: Voice) -> Reply:
         return _question(voice, _TO_ISSUER, request, sender)
@@ -90,6 +91,7 @@ async def _confirm(ctx: Context, number: str) -> str | Reply:
 
     def join(db: Connection) -> None:
         linking.join(db, request)
+        pairings.close(db, joining.account.id, joining.user_id)  # it may have written as a stranger first
         if ctx.person.role == "admin":  # another account now has an admin's rights
             ctx.note(db, "person.link", f"#{request.other_person_id}: {sender['accounts']}")
 
