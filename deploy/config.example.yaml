@@ -24,8 +24,8 @@ language: en                         # or zh: the bot's own messages, where the 
 #:    supports_vision: false
 #:    supports_video: false
 #:    starts_thinking: false         # true if its chat template opens <think> itself
-#:    when_thinking_enabled: {chat_template_kwargs: {enable_thinking: true}}   # added to the request
-#:    when_thinking_disabled: {chat_template_kwargs: {enable_thinking: false}}
+#:    when_thinking_enabled: {extra_body: {chat_template_kwargs: {enable_thinking: true}}}   # added to the request
+#:    when_thinking_disabled: {extra_body: {chat_template_kwargs: {enable_thinking: false}}}
 
 # Without this section, TELEGRAM_BOT_TOKEN, or SLACK_BOT_TOKEN and SLACK_APP_TOKEN, set up a channel.
 # All but Feishu and Nostr take api_base, for a gateway or a self-hosted server.
@@ -178,7 +178,7 @@ speech:                              # transcribes voice notes
 #:    price: 0.04
 #:    currency: USD
 #:    timeout: 600
-#:  video: {model: sora-2, base_url: "https://api.openai.com/v1", api_key: $OPENAI_API_KEY}
+#:  video: {model: your-model, base_url: "https://video.example.com/v1", api_key: $VIDEO_API_KEY}
 
 skills:
   disabled: []
@@ -234,7 +234,7 @@ server:
   drain_seconds: 25                  # how long SIGTERM waits for answers in progress
 
 #:database:                          # without it, SQLite; with it, any number of processes
-#:  url: $DATABASE_URL               # postgresql://user:password@host/name
+#:  url: $DATABASE_URL               # postgresql://user@host/name; the password goes in PGPASSWORD
 
 queue:
   max_turns: 200                     # at once, in each process
