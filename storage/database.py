@@ -61,6 +61,9 @@ class Database(ABC):
         """Survives kill -9, but a power cut before the next `write` may undo it. Only for what is then redone."""
         return await self.write(query, *args, **kwargs)
 
+    async def sync(self) -> None:  # noqa: B027 - only SQLite leaves anything unsynced
+        """Put on disk what `write_unsynced` left."""
+
     @abstractmethod
     async def close(self) -> None: ...
 

@@ -17,7 +17,7 @@ class Spent(NamedTuple):
     cost: float
 
 
-_C = spending.c
+_C, _ADD = spending.c, insert(spending)
 
 
 def among(column: Column[str], count: int) -> ColumnElement[bool]:
@@ -46,4 +46,4 @@ def add(db: Connection, scopes: Sequence[str], day: str, currency: str, tokens: 
             db.execute(upsert(spending).on_conflict_do_nothing(), zeros)
             db.execute(_adding(len(missing)), {**more, **numbered(missing)})
         else:
-            db.execute(insert(spending), [Spent(scope, day, currency, tokens, cost)._asdict() for scope in missing])
+            db.execute(_ADD, [Spent(scope, day, currency, tokens, cost)._asdict() for scope in missing])

@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate, cast
+from typing import Any, Concatenate
 
 from sqlalchemy import URL, Connection, NullPool, create_engine
 from sqlalchemy.exc import DatabaseError
 
 from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T
 from storage.migrate import migrate
+from storage.prepared import PreparingConnection
 
 Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 BATCH = 64  # bounds how long one batch holds the loop
@@ -44,8 +45,8 @@ class Sqlite(Database):
             **ENGINE_OPTIONS,
         )
         try:
-            self._writer, self._reader = engine.connect(), engine.connect()
-            self._driver = cast(sqlite3.Connection, self._writer.connection.driver_connection)
+            self._writer, self._reader = PreparingConnection(engine), PreparingConnection(engine)
+            self._driver = self._writer.driver
             self._driver.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; BEGIN")
             if not only_read:
                 migrate(self._writer)
@@ -90,6 +91,9 @@ class Sqlite(Database):
         finally:
             self._driver.executescript("PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=1000")
         return result
+
+    async def sync(self) -> None:
+        await self.write(lambda _: self._driver.execute("PRAGMA user_version=0"))  # an empty commit is not synced
 
     async def close(self) -> None:
         if self._flushing:

@@ -8,7 +8,6 @@ import shutil
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import event
 
 from hub.home import StartError
 from storage import people, tokens, watching
@@ -100,12 +99,12 @@ async def test_no_query_of_a_scrape_or_a_look_reads_a_whole_growing_table(serve)
 
     def plans(db):
         asked = []
-        event.listen(db, "before_cursor_execute", note := lambda *call: asked.append(call[2:4]))
+        db.driver.set_trace_callback(asked.append)
         watching.backlogs(db), watching.spent(db), watching.covered_since(db, turns.c.started_at, 0)
         for query in (watching.ended_turns, watching.ended_deliveries, watching.refused_keys, watching.dead_since):
             query(db, 0)
-        event.remove(db, "before_cursor_execute", note)
-        return {row[-1] for sql, values in asked for row in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values)}
+        db.driver.set_trace_callback(None)
+        return {row[-1] for sql in asked for row in db.driver.execute(f"EXPLAIN QUERY PLAN {sql}")}
 
     assert {step for step in await hub.service.db.read(plans) if step.startswith("SCAN") and "anon" not in step} <= {
         "SCAN turns USING INDEX one_running_turn",
