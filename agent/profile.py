@@ -12,6 +12,7 @@ from skills.format import text_of
 SAMPLING = {"temperature": float, "top_p": float, "max_tokens": int}
 THINKING = ("auto", "off", "low", "medium", "high")
 MOST_SOUL_CHARACTERS = 32_000
+_UNCONFIGURED = NamedAgent()
 _PLAN = "Before any work of several steps, plan it with write_todos. Check your result before you answer."
 # The thinking that a mode brings, what it adds to the prompt, and the tools that it takes away.
 MODES: dict[str, tuple[str, str, tuple[str, ...]]] = {
@@ -74,7 +75,7 @@ class Profile:
         name = choices.get("agent") or settings.agent.default
         if (soul := _soul(home, name)) is None and name not in (DEFAULT_AGENT, *settings.agents):
             soul = _soul(home, name := settings.agent.default)
-        agent, usable = settings.agents.get(name) or NamedAgent(), models_for(settings, role)
+        agent, usable = settings.agents.get(name, _UNCONFIGURED), models_for(settings, role)
         wanted = (choices.get("model"), agent.model, choices.get("channel_model"), *usable[:1])
         mode = choices.get("mode", "standard")
         model = next((each for each in wanted if each and each in usable), "")

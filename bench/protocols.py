@@ -1,7 +1,7 @@
-"""A turn through the LangGraph and OpenAI APIs beside Telegram. Run it as `python -m bench.protocols`.
+"""A turn through each API and the Python client, beside Telegram. Run it as `python -m bench.protocols`.
 
-The scripted model answers at once, and the ways take turns in a shuffled order. The APIs are called with aiohttp, as
-Telegram's simulator is served, so that no SDK's own time is counted.
+The ways take turns in a shuffled order. The APIs are called with aiohttp, as Telegram's simulator is served, so that no
+SDK's own time is counted.
 """
 
 import asyncio
@@ -9,17 +9,19 @@ import random
 import statistics
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from bench.channels import QUIET_SECONDS, ROUND_SECONDS, WARM_UP, answer_time
+from bench.channels import QUIET_SECONDS, ROUNDS, WARM_UP, answer_time
+from hub import AsyncClient
 from tests.harness import Process
 from tests.simulators.model import Model
 from tests.simulators.telegram import Telegram
 
-ROUNDS = 40
+THINK_SECONDS = (0, 0.05)
 
 
 async def ways(http, telegram):
@@ -54,8 +56,25 @@ async def ways(http, telegram):
     }
 
 
-async def main():
+async def client_ways(client):
+    async def timed(call, threads, number):
+        began = time.perf_counter()
+        await call(f"ref{number}x", thread=threads[number % 3].id)
+        return time.perf_counter() - began
+
+    async def stream(text, thread):
+        return [event async for event in client.stream(text, thread=thread)]
+
+    calls = {"Client.chat": client.chat, "Client.stream": stream}
+    return {
+        name: partial(timed, call, [await client.create_thread() for _ in range(3)]) for name, call in calls.items()
+    }
+
+
+async def measure(think):
+    """Each way's median in milliseconds, less the model's `think` seconds."""
     model, telegram, shuffled = Model(), Telegram(), random.Random(1)
+    model.think = think
     async with AsyncExitStack() as stack:
         for server in (model, telegram):
             await server.start()
@@ -65,18 +84,21 @@ async def main():
         stack.push_async_callback(hub.stop)
         await hub.connected()
         headers = {"Authorization": f"Bearer {(await hub.cli('token', 'create'))[1].strip()}"}
-        url = f"http://127.0.0.1:{hub.config['server']['port']}"
-        asks = await ways(await stack.enter_async_context(aiohttp.ClientSession(url, headers=headers)), telegram)
+        http = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{hub.port}", headers=headers))
+        asks = await ways(http, telegram) | await client_ways(await stack.enter_async_context(AsyncClient(hub.home)))
         times = {name: [] for name in asks}
         for number in range(WARM_UP + ROUNDS):
-            next_round = time.perf_counter() + ROUND_SECONDS
             for name in shuffled.sample([*asks], len(asks)):
-                times[name].append(1000 * await asks[name](number))
+                times[name].append(1000 * (await asks[name](number) - think))
                 await asyncio.sleep(QUIET_SECONDS)
-            await asyncio.sleep(next_round - time.perf_counter())
-    print("way                 median ms  p90 ms")
-    for name, each in ((name, each[WARM_UP:]) for name, each in times.items()):
-        print(f"{name:19} {statistics.median(each):9.1f} {statistics.quantiles(each, n=10)[-1]:7.1f}")
+    return {name: statistics.median(each[WARM_UP:]) for name, each in times.items()}
+
+
+async def main():
+    columns = [await measure(think) for think in THINK_SECONDS]
+    print(f"{'the model takes':19}", *(f"{1000 * think:11.0f} ms" for think in THINK_SECONDS))
+    for name in columns[0]:
+        print(f"{name:19}", *(f"{each[name]:5.1f} ms {each[name] / each['telegram']:4.2f}x" for each in columns))
 
 
 if __name__ == "__main__":

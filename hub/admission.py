@@ -126,7 +126,7 @@ class Admission:
         failures = 0
         while messages or state:
             try:
-                return await self._db.write(admit_all)
+                return await self._commit(admit_all)
             except Unavailable as error:
                 if self._account.platform == accounts.DIRECT:  # its caller is told, and can try again
                     raise
@@ -140,6 +140,9 @@ class Admission:
                 await self._store([], state)
                 return alone
         return [Admitted(False) for _ in messages]
+
+    async def _commit(self, admit_all: Callable[[Connection], list[Admitted]]) -> list[Admitted]:
+        return await self._db.write(admit_all)
 
     def _access(self) -> ChannelSettings:
         started_with: ChannelSettings = self._link.channel.settings

@@ -4,7 +4,7 @@ Its answers are read back from the outbox and the transcript, so nothing is sent
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ from storage.accounts import DIRECT
 from storage.news import News
 
 MOST_UPLOAD_BYTES = 100 << 20
+HEAD_START_SECONDS = 0.001
 
 
 @dataclass(eq=False)
@@ -104,6 +105,16 @@ class Direct(Channel[ChannelSettings]):
 
 class DirectAdmission(Admission):
     """Its senders have signed in already."""
+
+    async def accept(self, *messages: Inbound, state: Mapping[str, str] | None = None) -> list[bool]:
+        """The turn asks its model first. The sync, and with it the caller's receipt, follow while the model thinks."""
+        allowed = await super().accept(*messages, state=state)
+        await asyncio.sleep(HEAD_START_SECONDS)
+        await self._db.sync()
+        return allowed
+
+    async def _commit(self, admit_all: Callable[[Connection], list[Admitted]]) -> list[Admitted]:
+        return await self._db.write_unsynced(admit_all)
 
     def _admit(self, db: Connection, access: ChannelSettings, message: Inbound) -> Admitted:
         locks.hold(db, message.chat)  # another process may be storing the same message, or the one before it

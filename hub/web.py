@@ -9,7 +9,7 @@ import structlog
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
-from starlette.routing import Mount, Route, request_response
+from starlette.routing import Route, request_response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from channels.markdown import parse, to_text
@@ -93,6 +93,6 @@ def application(
         Route("/readyz", ready),
         Route("/metrics", _OnDemand(metrics)),
         Route(REDIRECT_PATH, installed),
-        Mount("", _OnDemand(build)),
     ]
-    return _traced(Starlette(routes=routes))
+    by_path, rest = dict.fromkeys((route.path for route in routes), Starlette(routes=routes)), _OnDemand(build)
+    return _traced(lambda scope, receive, send: by_path.get(scope["path"], rest)(scope, receive, send))

@@ -71,8 +71,8 @@ class Gate:
             raise Problem(400, later("Hubbub is not served under this name. Set server.public_url to its address."))
         if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
             raise Problem(400, later("The address holds a NUL character."))
-        request.state.actor = await identify(request, self._hub)
-        if all(route.matches(request.scope)[0] is Match.NONE for route in self._public):
+        request.state.actor = actor = await identify(request, self._hub)
+        if not actor and all(route.matches(request.scope)[0] is Match.NONE for route in self._public):
             await signed_in(request)
         # Another site can make a browser send our cookie, but neither a token nor a false Origin.
         is_safe = request.method in ("GET", "HEAD", "OPTIONS") or is_local(request) or api_token(request)

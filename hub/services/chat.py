@@ -191,6 +191,7 @@ async def accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessag
     if not (new.text.strip() or new.files):
         raise Problem(422, NOTHING_TO_SEND, "text")
     if new.key and await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id) is not None:
+        await hub.db.sync()  # the first request may not have come so far
         return False
     staged = await hub.db.read(direct.staged, chat.conversation_id, new.files) if new.files else {}
     if set(new.files) - set(staged):

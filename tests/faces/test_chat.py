@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import uuid
 
 from storage import tables
@@ -257,3 +258,12 @@ async def test_what_hubbub_says_unasked_is_in_the_history(serve, client_for, mod
     await hub.idle()
     assert (await history(client, thread))[-1]["text"] == "The goal is met. It is there."
     assert (await client.get(f"{thread}/state")).json()["goal"]["state"] == "met"
+
+
+async def test_a_caller_gets_no_receipt_before_its_message_is_on_the_disk(serve, client_for, model):
+    hub, statements, model.think = await serve(database={}), [], 600
+    thread = await new_thread(client := await client_for(hub))
+    await hub.service.db.write(lambda db: db.driver.set_trace_callback(statements.append))
+    await say(client, thread, "hello", wait=False)
+    since = " ".join(statements).partition("INSERT INTO inbox")[2]
+    assert re.search("synchronous=FULL(?:(?!synchronous=NORMAL).)* PRAGMA user_version=0 RELEASE job COMMIT", since)

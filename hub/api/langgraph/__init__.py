@@ -6,7 +6,7 @@ from hub.api.langgraph import assistants, runs, threads
 from hub.services.core import Problem
 
 router = APIRouter(tags=["LangGraph"])
-for part in (assistants, threads, runs):
+for part in (runs, assistants, threads):
     router.include_router(part.router)
 
 

@@ -1,6 +1,5 @@
 """Turns the request for a run into a message."""
 
-import secrets
 from dataclasses import replace
 from uuid import UUID
 
@@ -87,17 +86,16 @@ async def _begin(hub: Hub, actor: Actor, here: Chat, new: NewRun) -> Attended:
     for key, name in choices.items():
         if key != "agent" and name not in chat.options(hub, actor, key):
             raise Problem(422, "You cannot choose {name} as {key}.", name=name[:80], key=key)
-    message = NewMessage(key=secrets.token_hex(16), choices=choices)
+    message = NewMessage(choices=choices)
     if new.input:
         [said] = new.input.messages
-        message.text, message.key = said.text, said.id or message.key
+        message.text, message.key = said.text, said.id
         message.files = await upload_images(hub, actor, here.uuid, [said])
     elif new.command:
         message.text = _reply(new.command, await hub.db.read(state.open_interrupts, here))
     run_id = chat.run_id_for(message.key)
-    if not await hub.db.read(
-        inbox.find, here.account_id, here.uuid, run_id
-    ):  # a repeated request must not stop its own run
+    repeated = message.key and await hub.db.read(inbox.find, here.account_id, here.uuid, run_id)
+    if not repeated:  # which must not stop its own run
         await _make_way(hub, actor, here, new.multitask_strategy, choices)
     await hub.db.write_unsynced(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
     await chat.accept(hub, actor, here, run_id, message)  # which syncs both, and makes it a run

@@ -1,5 +1,6 @@
 """The requests of the LangGraph protocol, as far as Hubbub can honour them."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -107,7 +108,7 @@ class Options(Strict):
 
 
 class Config(Strict):
-    configurable: Options = Options()
+    configurable: Options = Field(default_factory=Options)
     recursion_limit: int | None = None
 
 
@@ -116,8 +117,8 @@ class NewRun(Strict):
     input: Input | None = None
     command: Command | None = None
     metadata: Metadata = Field(default_factory=dict)
-    config: Config = Config()
-    context: Options = Options()
+    config: Config = Field(default_factory=Config)
+    context: Options = Field(default_factory=Options)
     stream_mode: Modes = Field(["values"])
     stream_subgraphs: Never = False
     stream_resumable: bool = True  # every stream is
@@ -133,7 +134,7 @@ class NewRun(Strict):
             raise ValueError("give either input.messages or command.resume")
         return self
 
-    @property
+    @cached_property
     def options(self) -> Options:
         return self.config.configurable.model_copy(update=self.context.model_dump(exclude_unset=True))
 

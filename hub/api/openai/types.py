@@ -26,7 +26,7 @@ class Completion(Strict):
     model: str
     messages: list[Message] = Field(min_length=1, max_length=2000)
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
     reasoning_effort: Literal["none", "low", "medium", "high"] | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)

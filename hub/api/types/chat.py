@@ -118,13 +118,13 @@ class Message(BaseModel):
     at: float
     turn: int | None = None
     reasoning: str = ""
-    calls: list[ToolCall] = []
+    calls: list[ToolCall] = Field(default_factory=list)
     call_id: str = Field("", description="The call that a tool's result answers.")
     name: str = Field("", description="That call's tool, or an event's source.")
     failed: bool = False
     held: bool = Field(False, description="The call did not run, because it needed a person first.")
-    files: list[File] = []
-    buttons: list[Button] = Field([], description="An approval or a question has them only while it is open.")
+    files: list[File] = Field(default_factory=list)
+    buttons: list[Button] = Field(default_factory=list, description="Only while its approval or question is open.")
     open: bool = Field(False, description="It waits for an answer.")
 
 
