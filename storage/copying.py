@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, NullPool, Table, create_engine, func, insert, inspect, make_url, select, text
+from sqlalchemy import URL, Connection, NullPool, Table, create_engine, func, insert, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 
 from storage import tables
-from storage.database import StorageError
+from storage.database import StorageError, shown_address
 from storage.migrate import is_current, migrate
 
 T = TypeVar("T")
@@ -54,11 +54,9 @@ class Server:
         from storage import postgres
 
         try:
-            if not url.startswith(("postgres://", "postgresql://")):
-                raise ValueError
-            self.name = make_url(url).set(query={}).render_as_string()
-        except ValueError:  # whose own words may hold the password
-            raise StorageError("the address should look like postgresql://user@host:5432/database") from None
+            self.name = shown_address(url)
+        except ValueError as error:
+            raise StorageError(str(error)) from None
         connect = postgres.asyncpg.connect  # type: ignore[attr-defined]
         engine = create_async_engine("postgresql+asyncpg://", async_creator=lambda: connect(url), **_VERBATIM)
         self._postgres, self._loop = postgres, stack.enter_context(asyncio.Runner())

@@ -4,8 +4,10 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import urlsplit
 
 import orjson
 from sqlalchemy import Connection
@@ -22,6 +24,18 @@ class StorageError(Exception):
 
 class Unavailable(Exception):
     """The database is down or full. The same call may work later."""
+
+
+def shown_address(url: str) -> str:
+    """PostgreSQL's address without its password. Refuses one whose password would be taken for a host or a path."""
+    with suppress(ValueError):  # whose own words may hold the password
+        parts = urlsplit(url)
+        if parts.scheme in ("postgres", "postgresql") and url.count("@") == min(1, parts.netloc.count("@")):
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    raise ValueError(
+        "the address should look like postgresql://user@host:5432/database; "
+        "put a password that has @, /, ? or # into PGPASSWORD"
+    )
 
 
 def _to_json(value: object) -> str:

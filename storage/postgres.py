@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Callable
 from typing import Concatenate, Self
 
-from sqlalchemy import Connection, func, make_url, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from storage import locks
-from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T
+from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T, shown_address
 from storage.migrate import is_current, migrate
 
 try:
@@ -80,8 +80,7 @@ class Postgres(Database):
                 await opened._lock()
         except FAILURES as error:
             await opened.close()
-            where = make_url(url).set(query={}).render_as_string()
-            raise StorageError(f"{where} cannot be opened: {getattr(error, 'orig', error)}") from error
+            raise StorageError(f"{shown_address(url)} cannot be opened: {getattr(error, 'orig', error)}") from error
         return opened
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -165,7 +165,8 @@ def _plainly(kind: str, message: str) -> str:
 
 def _place(home: Home, document: Any, where: Where) -> str:
     lines = list(_lines(document, where))
-    return f"{home.config}{f', line {lines[-1]}' if lines else ''}: {'.'.join(map(str, where))}"
+    file = f"{home.config}, line {lines[-1]}" if lines else str(home.config)
+    return f"{file}: {'.'.join(map(str, where))}" if where else file
 
 
 def _lines(node: Any, where: Where) -> Iterator[int]:

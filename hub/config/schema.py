@@ -1,6 +1,7 @@
 """The keys of config.yaml. Each package owns its own section."""
 
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import entry_points
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal
@@ -29,6 +30,7 @@ from hub.schedules.settings import ScheduleSettings
 from hub.teams.settings import TeamSettings
 from hub.tracing.settings import TracingSettings
 from hub.watching.settings import AlertSettings, MetricsSettings
+from storage.database import shown_address
 
 _plugged: dict[str, type[Channel[Any]]] = {}  # the adapters that plug-ins bring
 
@@ -42,6 +44,7 @@ def plug_in(adapters: Mapping[str, type[Channel[Any]]]) -> None:
     _plugged.update({**adapters, **_plugged})
 
 
+@cache  # reading every package's entry points takes 10 ms
 def adapter(platform: str) -> type[Channel[Any]]:
     """Import a platform's adapter."""
     for entry in entry_points(group="hubbub.channels", name=platform):
@@ -50,7 +53,7 @@ def adapter(platform: str) -> type[Channel[Any]]:
         except ImportError as error:
             raise ValueError(needs_extra(f"{error}: this channel", platform)) from error
         return found
-    if str(platform) in _plugged:
+    if platform in _plugged:
         return _plugged[platform]
     raise ValueError(f"{platform} is not a platform; use one of {', '.join(platforms())}, or set `platform`")
 
@@ -96,7 +99,7 @@ class Server(Section):
 
 
 class DatabaseSettings(Section):
-    url: str | None = Field(None, pattern=r"^postgres(ql)?://")
+    url: Annotated[str, AfterValidator(lambda url: shown_address(url) and url)] | None = None
 
 
 class QueueSettings(Section):
@@ -140,7 +143,7 @@ class Settings(Sections):
                     from hub.plugins.loading import channels_of
 
                     plug_in(channels_of(info.data["plugins"]))
-                checked[name] = adapter(block["platform"]).settings_model.model_validate(block)
+                checked[name] = adapter(str(block["platform"])).settings_model.model_validate(block)
             except ValidationError as invalid:
                 errors += [((name, *error["loc"]), error["type"], error["msg"]) for error in invalid.errors()]
             except ValueError as error:

@@ -43,6 +43,8 @@ def read(tmp_path, config, env="BOT_TOKEN=1:secret-secret\n", encoding="utf-8"):
         ("models:\n  - model: x\n", "line 2: models.0.name: this key is missing"),
         (GOOD.replace("'2'", "“2”"), "line 4: channels.telegram.allowed_users.1: this is in curly quotes"),
         ("- a list\n", "expected keys"),
+        *((f"database: {{url: 'postgresql://u:1{c}secret-secret@db/x'}}", "into PGPASSWORD") for c in "@/?#"),
+        ("agents: {a: {model: gone}}", "config.yaml: agents.a.model"),
         ("a: &a [*a]\n", "a"),
         ("".join(f"k{n}: &k{n} [{f'*k{n - 1}, ' * 9 if n else 1}]\n" for n in range(9)), "over 100000 values"),
     ],
