@@ -15,6 +15,24 @@ RETRY_SECONDS = 1.0
 
 
 class _Embedded(uvicorn.Server):
+    """Stops at once. Uvicorn's own polls for the order and then pauses, which a CLI verb would have to wait for."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.leaving = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        while not self.leaving.is_set():
+            await self.on_tick(0)  # renews the Date header
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.leaving.wait(), 1)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        if self.server_state.connections or self.server_state.tasks:
+            await super().shutdown(sockets)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # signals are the service's
@@ -53,5 +71,5 @@ async def serving(app: ASGIApp, listeners: Sequence[socket.socket]) -> AsyncIter
     try:
         yield
     finally:
-        server.should_exit = True
+        server.leaving.set()
         await task
