@@ -16,11 +16,11 @@ demo: | $(UV)
 	@$(RUN) python -m tests.demo
 
 test: | $(UV)
-	$(RUN) pytest -n 4 -q $(ARGS)
+	$(RUN) pytest -n 4 -q -m "not postgres" $(ARGS)
 
-# The same behaviour, with each service a cluster of one.
+# All that needs PostgreSQL, and the same behaviour again with each service a cluster of one.
 test-postgres: | $(UV)
-	DATABASE=postgres $(RUN) pytest -n 4 -q -m behaviour $(ARGS)
+	DATABASE=postgres $(RUN) pytest -n 4 -q -m "postgres or behaviour" $(ARGS)
 
 chaos: | $(UV)
 	$(RUN) python -m tests.chaos $(ARGS)

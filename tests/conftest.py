@@ -16,7 +16,10 @@ gc.set_threshold(100_000)  # with every SDK loaded, the default spends much of t
 
 
 def pytest_itemcollected(item):
-    if "serve" in item.fixturenames and not {"database_url", "postgres"} & {*item.fixturenames}:
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    if "postgres" in item.fixturenames or chosen.get("database_url") == "postgres" or chosen.get("on_postgres"):
+        item.add_marker("postgres")
+    elif "serve" in item.fixturenames and "database_url" not in item.fixturenames:
         item.add_marker("behaviour")
 
 
@@ -99,10 +102,11 @@ async def serve(tmp_path, model, request):
 
     `channel` adds to each channel's settings, and other keywords replace sections of config.yaml.
     `process=True` gives a process that can be killed; `start=False` only writes the configuration.
-    With DATABASE=postgres in the environment, that is the database of every test that names none.
+    With DATABASE=postgres in the environment, that is the database of every test that asks for none.
     """
     made = []
-    server = request.getfixturevalue("postgres") if os.environ.get("DATABASE") == "postgres" else None
+    moved = os.environ.get("DATABASE") == "postgres" and request.node.get_closest_marker("behaviour")
+    server = request.getfixturevalue("postgres") if moved else None
 
     async def make(*platforms, process=False, start=True, channel=None, **config):
         if server and "database" not in config:
