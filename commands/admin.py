@@ -12,8 +12,8 @@ from storage.pairings import Request
 
 MOST_LISTED = 20
 PRIVATE = later("Ask me that in a private chat.")
-_PEOPLE = later("People found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest")
-_PAIRED = later("Paired people found: {count}. Search with {p}unpair and a name, or remove one like {p}unpair 7")
+_PEOPLE = later("Accounts found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest")
+_PAIRED = later("Paired accounts found: {count}. Search with {p}unpair and a name, or remove one like {p}unpair 7")
 _NOW = {
     "admin": later("{name} is now an admin."),
     "member": later("{name} is now a member."),

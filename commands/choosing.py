@@ -75,8 +75,9 @@ async def _choose(ctx: Context, key: str, names: Sequence[str], current: str, te
         await ctx.db.write(ctx.note, f"chat.{key}", f"{name or 'reset'} in {here.account.name}:{here.chat}")
     if not name:
         return say("That choice is taken back.")
+    chosen = say("thinking: {level}", level=name) if key == "think" else name
     if where == "me":
-        return say("Your own default is now {name}.", name=name)
-    return (
-        say("This chat now uses {name}.", name=name) if where else say("This conversation now uses {name}.", name=name)
-    )
+        return say("Your own default is now {name}.", name=chosen)
+    if where == "chat":
+        return say("This chat now uses {name}.", name=chosen)
+    return say("This conversation now uses {name}.", name=chosen)

@@ -62,7 +62,7 @@ async def status(ctx: Context, text: str) -> str:
         say("Waiting messages: {count}", count=waiting),
         say("Model: {name}", name=profile.model) if window else say(NO_MODEL),
         say("Agent: {name}, mode {mode}, thinking {think}", name=profile.name, mode=profile.mode, think=profile.think),
-        say("This thread: {turns} turns, {input_tokens} tokens in, {output_tokens} out", **totals._asdict()),
+        say("Turns in this thread: {turns}, with {input_tokens} tokens in and {output_tokens} out", **totals._asdict()),
     ]
     if window and used:
         lines.append(

@@ -32,7 +32,7 @@ async def mcp(ctx: Context, text: str) -> str:
         links = [link for link in toolset.links.values() if link.name == name]
         if server.personal:
             failing = sum(link.state == "down" for link in links)
-            message = later("{name}: {count} people have set their secrets; it is down for {failing} of them")
+            message = later("{name}: secrets are set by {count} of the team; it is down for {failing} of them")
             lines.append("- " + say(message, name=name, count=len(links), failing=failing))
         else:
             lines += [_described(ctx.voice, link) for link in links]

@@ -44,7 +44,7 @@ class _Prepared:
         self._binds = [(name, binds[name].type.dialect_impl(dialect).bind_processor(dialect)) for name in names]
         columns = statement.exported_columns
         readers = [column.type.dialect_impl(dialect).result_processor(dialect, None) for column in columns]
-        self._columns = SimpleResultMetaData(columns.keys(), _processors=readers if any(readers) else None)
+        self._columns = SimpleResultMetaData([*map(str, columns.keys())], _processors=readers if any(readers) else None)
 
     def run(self, driver: sqlite3.Connection, given: Values) -> _Result:
         values = {**self._fixed, **{name: make() for name, make in self._made.items()}, **given}
@@ -60,7 +60,7 @@ class _Prepared:
 
 def _prepare(statement: Statement, names: tuple[str, ...], dialect: Dialect) -> _Prepared | None:
     """None if SQLAlchemy must complete it for each call, as with a list after IN."""
-    compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=[*names]))
+    compiled = statement.compile(dialect=dialect, column_keys=[*names])
     varies = compiled.post_compile_params or compiled.literal_execute_params or compiled.update_prefetch
     return None if varies else _Prepared(statement, compiled)
 

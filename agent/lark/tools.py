@@ -57,6 +57,6 @@ async def diagnose(home: Path, settings: LarkSettings) -> Diagnosis:
         with tempfile.TemporaryDirectory() as folder:
             done = await broker.run(home, Path(folder), settings, "none", ["--version"])
     except LarkError as error:
-        return Diagnosis(False, f"Lark: {error}", "See docs/lark.md.")
+        return Diagnosis(False, str(error), "See docs/lark.md.")
     said = done.stopped or done.output.decode(errors="replace").strip()[:200]
-    return Diagnosis(not done.status, f"Lark: {said}", "See docs/lark.md." * bool(done.status))
+    return Diagnosis(not done.status, said, "See docs/lark.md." * bool(done.status))

@@ -179,8 +179,8 @@ async def _check_embeddings(settings: EmbeddingSettings, http: aiohttp.ClientSes
     try:
         await embed(http, settings, ["hello"], CHECK_SECONDS)
     except EmbeddingError as error:
-        return Diagnosis(False, f"Memory: {error}", "Check memory.embeddings in config.yaml.")
-    return Diagnosis(True, f"Memory: the embedding model {settings.model} answers")
+        return Diagnosis(False, str(error), "Check memory.embeddings in config.yaml.")
+    return Diagnosis(True, f"the embedding model {settings.model} answers")
 
 
 async def _check_service(settings: ServiceSettings, http: aiohttp.ClientSession) -> Diagnosis:
@@ -192,5 +192,5 @@ async def _check_service(settings: ServiceSettings, http: aiohttp.ClientSession)
             await remote.close()
     except (ServiceError, TimeoutError) as error:
         reason = str(error) or f"{settings.kind} is too slow"
-        return Diagnosis(False, f"Memory: {reason}", "Check memory.service in config.yaml.")
-    return Diagnosis(True, f"Memory: {settings.kind} answers")
+        return Diagnosis(False, reason, "Check memory.service in config.yaml.")
+    return Diagnosis(True, f"{settings.kind} answers")

@@ -66,6 +66,8 @@ def back_up(home: Home, target: Path) -> list[str]:
         raise StartError(f"{target} exists already")
     if not target.parent.is_dir():
         raise StartError(f"there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise StartError(f"you may not write in {target.parent.absolute()}: name another folder")
     if (inside := target.resolve()).is_relative_to(root := home.root.resolve()) and not (
         inside.parent == root and target.name.endswith(".tar.gz")
     ):

@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from pydantic import BaseModel, Field
+from structlog.contextvars import bound_contextvars
 
 from agent import prompt
 from agent.budgets import Meter, OverBudget
@@ -61,7 +62,8 @@ async def _ask(hub: Hub, actor: Actor, own: Chat, instructions: str, material: s
     if not (chain := hub.config.models.chain((await chat.profile_in(hub, actor, own)).model)):
         raise Problem(409, later("No model is set up yet."))
     try:
-        return await fill_in(chain[0], meter, instructions, material, form)
+        with bound_contextvars(thread=own.thread_id, person=actor.person.id, workspace=actor.workspace_id):
+            return await fill_in(chain[0], meter, instructions, material, form)
     except OverBudget:
         raise Problem(429, later("The budget is used up.")) from None
     except ModelError:

@@ -186,11 +186,12 @@ async def test_the_sender_can_back_out_and_an_old_confirmation_fits_no_new_reque
     assert "nothing to confirm" in await reply(telegram, "1", "/connect confirm 2")
 
 
-async def test_approving_a_linked_accounts_old_request_keeps_the_admin(hub, telegram, slack):
+async def test_linking_an_account_closes_its_old_request_and_keeps_the_admin(hub, telegram, slack):
     code = re.search(CODE, await reply(slack, "5", "hi"))[0]
     await telegram.wait_for("1", "asks to be let in")
     await link(telegram, "1", slack, "5")
-    assert await reply(telegram, "1", f"/pair {code}") == "user5 is now an admin."
+    assert "No request has that code" in await reply(telegram, "1", f"/pair {code}")
+    assert "Nobody is waiting" in await reply(slack, "5", "!pair")
 
 
 @pytest.mark.parametrize(("listed", "answer"), [("1", "ack1x"), ("*", "pairing code")])

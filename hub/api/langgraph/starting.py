@@ -94,8 +94,8 @@ async def _begin(hub: Hub, actor: Actor, here: Chat, new: NewRun) -> Attended:
     elif new.command:
         message.text = _reply(new.command, await hub.db.read(state.open_interrupts, here))
     run_id = chat.run_id_for(message.key)
-    repeated = message.key and await hub.db.read(inbox.find, here.account_id, here.uuid, run_id)
-    if not repeated:  # which must not stop its own run
+    earlier = await hub.db.read(inbox.find, here.account_id, here.uuid, run_id) if message.key else None
+    if not earlier:  # a repeated request must not stop its own run
         await _make_way(hub, actor, here, new.multitask_strategy, choices)
     await hub.db.write_unsynced(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
     await chat.accept(hub, actor, here, run_id, message)  # which syncs both, and makes it a run
