@@ -1,7 +1,5 @@
 """/memory."""
 
-import asyncio
-import io
 import json
 import re
 import unicodedata
@@ -16,8 +14,7 @@ from agent.memory.formats import MOST_CHARACTERS, Item, to_markdown
 from agent.memory.toolset import Memory
 from commands.registry import Context, Reply, command
 from commands.voice import later, literal
-from storage import inbox, memory_audience, outbox
-from storage.files import Files
+from storage import inbox, memory_audience
 from storage.memory import Draft, Fact
 from storage.memory_audience import Audience
 
@@ -72,14 +69,6 @@ def _exported(facts: list[Fact], form: str) -> str:
     return json.dumps({"facts": records}, ensure_ascii=False, indent=1).replace("`", "\\u0060") + "\n"
 
 
-def _queue_file(db: Connection, ctx: Context, name: str, digest: str, size: int) -> None:
-    """Ahead of the command's reply, and addressed as that is."""
-    asked = inbox.get(db, ctx.inbox_id).body
-    to = {"user": asked["sender"]["id"], "reply_to": asked["id"], "route": asked.get("route", "")}
-    letter = {"text": name, "file": digest, "size": size, "language": ctx.voice.language}
-    outbox.add(db, ctx.conversation, ctx.inbox_id, letter | to)
-
-
 class _Facts:
     """One audience's facts. They can be seen and erased while memory is off."""
 
@@ -123,16 +112,13 @@ class _Facts:
             parts.append(say("Your memory is off. {p}memory on turns it on."))
         return "\n\n".join(parts)
 
-    async def _export(self, form: str) -> str:
-        ctx = self._ctx
+    async def _export(self, form: str) -> str | Reply:
         if not (facts := await self._store.own(self._audience)):
             return await self._list(1)
-        if ctx.aside:  # everyone would see a file
+        if self._ctx.aside:  # everyone would see a file
             return f"```\n{_exported(facts, form)}```"
-        files, content = Files(ctx.hub.resources.home / "files"), io.BytesIO(_exported(facts, form).encode())
-        digest, size = await asyncio.to_thread(files.store, content)
-        await ctx.db.write(_queue_file, ctx, "memory.json" if form == "json" else "memory.md", digest, size)
-        return self.say("Facts in the file: {count}.", count=len(facts))
+        file = "memory.json" if form == "json" else "memory.md", _exported(facts, form).encode()
+        return Reply(self.say("Facts in the file: {count}.", count=len(facts)), file=file)
 
     async def _add(self, text: str) -> str | Reply:
         if not self._ctx.settings.memory.enabled:

@@ -134,6 +134,7 @@ class Reply(NamedTuple):
     buttons: Sequence[tuple[str, str]] = ()  # label and command
     failed: bool = False
     secret: bool = False  # it holds a live code, so it is stored encrypted
+    file: tuple[str, bytes] | None = None  # a name and content, sent ahead of the text
 
 
 Handler = Callable[[Context, str], Awaitable[str | Reply | None]]

@@ -1,7 +1,9 @@
 """Answers the inbox rows that need no model: commands, strangers and the like."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from io import BytesIO
 
 import structlog
 from sqlalchemy import Connection
@@ -63,9 +65,13 @@ class Desk:
             if reply and reply.secret:
                 sealed = await self._sealer.seal(reply.text)
                 reply = reply._replace(text=to.voice.say("That code could not be shown. Please ask for another."))
+            files = [reply.file] if reply and reply.file else []
+            copies = [(name, await asyncio.to_thread(self._shop.files.store, BytesIO(data))) for name, data in files]
 
             def answer(db: Connection) -> list[Conversation]:
                 if inbox.close(db, row.id) and reply:
+                    for name, copy in copies:
+                        to.queue(db, name, file=copy)
                     to.queue(db, reply.text, "notice" if reply.failed else "answer", reply.buttons, sealed=sealed)
                     if codes.SECRET.search(message.text):  # it may still be live
                         inbox.rewrite(db, row.id, row.body | {"text": codes.SECRET.sub("…", message.text)})
