@@ -180,6 +180,9 @@ class Turn(Protocol):
     ) -> None:
         """Append the entries, and queue the text and files for the chat, in one commit."""
 
+    def say(self, message: str, /, **values: object) -> str:
+        """One of Hubbub's own messages, in the requester's language."""
+
     def show(self, text: str) -> None:
         """Preview this step's visible text so far."""
 

@@ -1,7 +1,5 @@
 """What people are told about an outside agent. No model stands between, so it is said in their language."""
 
-from typing import Any, cast
-
 from agent.contract import Turn
 from agent.tools.base import ToolError
 
@@ -17,7 +15,7 @@ class Trouble(ToolError):
         self._message, self._values = message, values
 
     def told(self, turn: Turn) -> str:
-        return str(cast(Any, turn).to.voice.say(self._message, **self._values))
+        return turn.say(self._message, **self._values)
 
 
 class Declined(Trouble):

@@ -191,6 +191,9 @@ class Turn:
             self._previews.next_bubble()
         self._shop.courier.wake(self._conversation)
 
+    def say(self, message: str, /, **values: object) -> str:
+        return self.to.voice.say(message, **values)
+
     def show(self, text: str) -> None:
         if self._previews:
             self._previews.show(text)
@@ -262,6 +265,9 @@ class Branch(Turn):
     @property
     def folder(self) -> Path:
         return self._parent.folder
+
+    def say(self, message: str, /, **values: object) -> str:
+        return self._parent.say(message, **values)
 
     async def take_messages(self) -> None:
         """New messages are for the parent."""
