@@ -1,10 +1,11 @@
 """The queue's seam, "this has work", where any process may do it."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from itertools import islice
+from operator import countOf
 
 import structlog
 
@@ -19,7 +20,8 @@ from storage.postgres import Postgres
 
 log = structlog.get_logger()
 FEW = 8  # with no more conversations than this, a process does its new work itself and wakes no other
-SWEEP_SECONDS = LINGER_SECONDS = 2
+SWEEP_SECONDS = 2
+LINGER_SECONDS = 2
 
 
 class Dispatch:
@@ -27,7 +29,6 @@ class Dispatch:
         self._db, self._queue, self._limits, self._works = db, queue, limits, works
         self.engine = Engine(db, self._hold)
         self._held: dict[int, Hashable] = {}  # each conversation, and the share that it counts against
-        self._taken: Counter[Hashable] = Counter()
         self._turned_away: dict[Hashable, dict[int, None]] = defaultdict(dict)
         self._new: dict[int, None] = {}
         self._stirred = asyncio.Event()
@@ -104,7 +105,7 @@ class Dispatch:
 
     def _room_in(self, share: Hashable) -> int:
         most = max(1, self._limits.max_turns // 2) if share == JOBS else self._limits.max_turns_per_chat
-        return max(0, most - self._taken[share])
+        return max(0, most - countOf(self._held.values(), share))
 
     def _has_room(self, conversation_id: int, share: Hashable) -> bool:
         """One that had to wait here would keep its slot from other chats, so it waits outside the engine."""
@@ -118,13 +119,11 @@ class Dispatch:
             self._turned_away[share][conversation_id] = None
             return False
         self._held[conversation_id] = share
-        self._taken[share] += 1
         self._give_back(before)
         return True
 
     def _give_back(self, share: Hashable) -> None:
         if share is not None:
-            self._taken -= Counter([share])
             self._call_back(share, 1)
 
     def _call_back(self, share: Hashable, count: int) -> None:
