@@ -84,7 +84,7 @@ async def backlog(stage, chats=10_000, each=5):
 
 async def million(stage):
     """Beside an empty installation, by turns, so that both meet the same machine."""
-    from bench.interfaces import USUAL, fill_database
+    from bench.filling import USUAL, fill_database
 
     async def restart(each):
         each.bot.kill()
