@@ -12,6 +12,7 @@ from agent.prompt import UNANSWERED, WAITED
 
 CACHED_TOKENS = 4_000_000  # over all threads; about 25 MB
 _TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
+_WORTH_KEEPING = 4 * _TURN_WEIGHT  # a shorter thread is quick to read again
 
 
 @dataclass(slots=True)
@@ -115,5 +116,8 @@ class Histories:
         return kept[1] if kept and kept[0] == turn.thread_id else History()
 
     def keep(self, turn: Turn, history: History) -> None:
-        if turn.can_ask:  # a job's thread is not continued
+        if not turn.can_ask:  # a job's thread is not continued
+            return
+        self._latest.pop(turn.requester.conversation_id, None)
+        if history.weight() >= _WORTH_KEEPING:
             self._latest[turn.requester.conversation_id] = turn.thread_id, history
