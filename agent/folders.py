@@ -23,6 +23,7 @@ SKILL_CATEGORIES = ("public", "custom")  # skills written for DeerFlow say /mnt/
 MAX_DEPTH = 32
 MAX_ENTRIES = 50_000
 QUOTA_BYTES, QUOTA_FILES = 5 << 30, 200_000  # of what the agent makes in one thread
+TIDYING = "rm *\nls *\ndu *"  # the commands that a full thread may still run
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f"*:<>?|\u2028-\u202e\u2066-\u2069\ud800-\udfff]')
 

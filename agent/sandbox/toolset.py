@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 import structlog
 
-from agent.folders import Folders
+from agent.folders import TIDYING, Folders
 from agent.sandbox.bubblewrap import Bubblewrap
 from agent.sandbox.contract import Finished, Sandbox, Unavailable
 from agent.sandbox.host import Host
@@ -18,6 +18,7 @@ from agent.settings import Sections
 from agent.tools.base import Arguments, Context, Result, ToolError, tool
 from agent.toolset import Diagnosis, Offer, Resources, Scope, Toolset
 from agent.transcript import UNTRUSTED
+from skills.allowed import is_within
 
 log = structlog.get_logger()
 MAX_COMMAND_BYTES = 120_000  # Linux takes no argument over 128 KB
@@ -112,7 +113,7 @@ class Shell(Toolset):
 
 
 async def _run_within_quota(sandbox: Sandbox, command: str, folders: Folders, settings: SandboxSettings) -> Finished:
-    if await asyncio.to_thread(folders.is_full):  # then only a command that tidies has come this far
+    if is_within(TIDYING, command):
         return await sandbox.run(command, folders, settings)
     running, pause = asyncio.create_task(sandbox.run(command, folders, settings)), QUOTA_WATCH_SECONDS
     try:

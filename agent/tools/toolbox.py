@@ -14,7 +14,7 @@ import structlog
 from pydantic import ValidationError
 
 from agent import prompt
-from agent.folders import MOUNT
+from agent.folders import MOUNT, TIDYING
 from agent.hooks import ToolCall, through
 from agent.settings import Policy
 from agent.tokens import estimate, head
@@ -25,7 +25,6 @@ from skills.allowed import is_within
 log = structlog.get_logger()
 CALLS_AT_ONCE = 16
 COMMANDS = "commands"  # a mark: for each loaded skill that allows only part of bash, its patterns
-_TIDYING = "rm *\nls *\ndu *"
 _NOTE_TOKENS = 80
 
 
@@ -118,7 +117,7 @@ async def _check_command(command: str, context: Context) -> None:
         if not is_within(patterns, command):
             allowed = ", ".join(patterns.splitlines())
             raise ToolError(f"The loaded skill allows only cd, {allowed}; and no substitutions, comments or heredocs")
-    if not is_within(_TIDYING, command):
+    if not is_within(TIDYING, command):
         await asyncio.to_thread(context.folders.require_room)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 import sys
 import uuid
 
@@ -158,6 +159,21 @@ async def test_a_command_that_fills_its_thread_is_stopped(serve, telegram, bash,
     await until(lambda: not sleeper.count())
     monkeypatch.setattr("agent.sandbox.toolset.QUOTA_WATCH_SECONDS", 0)
     assert await bash("rm -v ~/d") == "removed '/home/agent/d'\n"
+
+
+async def test_a_command_that_waited_for_its_slot_is_stopped_at_the_quota_too(serve, telegram, model, monkeypatch):
+    def script(call):
+        if call.results:
+            return Answer(" ".join(call.results))
+        if "fill up" in call.text("user"):
+            return Answer(tool=("bash", {"command": "sleep 0.3; head -c 2M /dev/zero > a$RANDOM; sleep 600"}))
+        return Answer(tools=[("task", {"prompt": f"fill up {number}"}) for number in (1, 2)])
+
+    monkeypatch.setattr("agent.folders.QUOTA_BYTES", 1 << 20)
+    model.script, hub = script, await serve(telegram, sandbox={"max_commands": 1})
+    await telegram.say("1", "1", "go")
+    await until(lambda: hub.rows("SELECT 1 FROM turns WHERE state = 'answered'"))
+    assert [bool(re.search("quota|is full", result)) for result in model.calls[-1].results] == [True, True]
 
 
 async def test_tmp_holds_a_quarter_of_the_memory(run):
