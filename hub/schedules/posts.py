@@ -1,7 +1,7 @@
 """Queues what a job wrote, and follows it until it has arrived or cannot."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
+from agent.folders import Folders
 from agent.transcript import assistant_entry, note_entry
 from commands.voice import Voice, language_of
 from hub import records
@@ -18,6 +19,7 @@ from hub.schedules.checking import setting_of
 from storage import accounts, conversations, inbox, people, schedules, turns
 from storage import schedules_runs as runs
 from storage.conversations import Conversation
+from storage.files import Files
 from storage.news import MISSED
 from storage.schedules import Job
 from storage.schedules_runs import Post, Run
@@ -162,7 +164,7 @@ class Posts:
         if not all(runs.mark_post(db, post, "settled" if over else "held") for post in group):
             return []
         if sent and over:
-            _add_to_threads(db, here, sent)
+            _add_to_threads(db, self._shop.files, here, sent)
         run = runs.get(db, group[0].run_id)
         if not (job := schedules.get(db, run.schedule_id)):
             return []
@@ -202,7 +204,7 @@ def _is_over(group: list[Post]) -> bool:
     return all(post.delivery in ("sent", "dead") for post in group)
 
 
-def _add_to_threads(db: Connection, here: Conversation, sent: list[Post]) -> None:
+def _add_to_threads(db: Connection, files: Files, here: Conversation, sent: list[Post]) -> None:
     """As a finished turn of its own, so that a follow-up question finds what was posted and none of the working."""
     bodies = [records.outgoing(post.body) for post in sent]
     text = "\n\n".join(f"(file: {body.text})" if body.file else body.text for body in bodies)
@@ -216,5 +218,14 @@ def _add_to_threads(db: Connection, here: Conversation, sent: list[Post]) -> Non
     for place in (each for each in places if not turns.running(db, each)):
         thread = conversations.current_thread(db, place) or conversations.new_thread(db, place)
         turn = turns.start(db, place, thread, opener.person_id, opener.id)
-        turns.append(db, turn, [note, assistant_entry(text)])
+        posted = assistant_entry(text)
+        if here.account.platform == accounts.DIRECT:  # no platform keeps its files for it
+            posted.body["files"] = [*_keep(files, thread, bodies)]
+        turns.append(db, turn, [note, posted])
         turns.finish(db, turn.id, "posted")
+
+
+def _keep(files: Files, thread_id: int, bodies: Sequence[records.Outgoing]) -> Iterator[str]:
+    for body in (body for body in bodies if body.file):
+        with suppress(FileNotFoundError):  # erased meanwhile
+            yield Folders(files.thread(thread_id)).add_upload(files.stored(body.file), body.text)

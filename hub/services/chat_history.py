@@ -66,6 +66,14 @@ def transcribed(rows: Rows, at: float) -> list[Message]:
     return messages
 
 
+def _posted_files(rows: Rows, turn: Any) -> Iterator[Message]:
+    """Those that a scheduled job left in this thread."""
+    paths = [path for row in rows if row.role == "assistant" for path in row.body.get("files", ())]
+    for number, path in enumerate(paths, 1):
+        name = message_id(turn.id, "file", number)
+        yield Message(id=name, role="file", at=turn.started_at, turn=turn.id, files=[_file(path)])
+
+
 def _paths(rows: Rows) -> dict[str, str]:
     """Where a turn's files are, by name, which is all that the outbox keeps."""
     paths = [path for row in rows for path in row.body.get("changed", ()) if path.startswith(OUTPUTS)]
@@ -121,9 +129,8 @@ def _page(db: Connection, chat: Chat, before: int | None, most: int) -> tuple[li
     for turn in shown:
         rows = by_turn.get(turn.id, [])
         letters = [] if turn.state in ("posted", "copied") else direct_history.replies(db, here, turn.inbox_id)
-        groups.append(
-            (turn.started_at, [*transcribed(rows, turn.started_at), *delivered(db, chat, letters, rows, turn)])
-        )
+        said_and_posted = [*transcribed(rows, turn.started_at), *_posted_files(rows, turn)]
+        groups.append((turn.started_at, [*said_and_posted, *delivered(db, chat, letters, rows, turn)]))
     loose = direct_history.pushes(db, here, since, until)
     groups += [(row.created_at, [*delivered(db, chat, [row], [])]) for row in loose]
     for row in direct_history.loose(db, here, older[0].inbox_id if older else 0, since, until):
