@@ -19,8 +19,10 @@ from channels.markdown import Document
 from channels.messages import Address, Attachment, Inbound, Part
 from channels.settings import ChannelSettings
 from hub.admission import Admission, Admitted
+from hub.tasks import insist
 from storage import locks
 from storage.accounts import DIRECT
+from storage.database import sync
 from storage.news import News
 
 MOST_UPLOAD_BYTES = 100 << 20
@@ -110,7 +112,7 @@ class DirectAdmission(Admission):
         """The turn asks its model first. The sync, and with it the caller's receipt, follow while the model thinks."""
         allowed = await super().accept(*messages, state=state)
         await asyncio.sleep(HEAD_START_SECONDS)
-        await self._db.sync()
+        await insist(self._db, sync)  # a refusal now would be untrue, since the turn has begun
         return allowed
 
     async def _commit(self, admit_all: Callable[[Connection], list[Admitted]]) -> list[Admitted]:

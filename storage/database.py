@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import orjson
 from sqlalchemy import Connection
@@ -30,11 +30,15 @@ def shown_address(url: str) -> str:
     """PostgreSQL's address without its password. Refuses one whose password would be taken for a host or a path."""
     with suppress(ValueError):  # whose own words may hold the password
         parts = urlsplit(url)
-        if parts.scheme in ("postgres", "postgresql") and url.count("@") == min(1, parts.netloc.count("@")):
-            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        hosts = parts.netloc.rpartition("@")[2]
+        parse_qs(parts.query, strict_parsing=True)  # the driver would quote a bad field or port
+        ports_fit = all(urlsplit(f"//{host}").port != 0 for host in hosts.split(","))
+        stray_at_sign = url.count("@") > min(1, parts.netloc.count("@"))
+        if parts.scheme in ("postgres", "postgresql") and ports_fit and not stray_at_sign:
+            return f"{parts.scheme}://{hosts}{parts.path}"
     raise ValueError(
         "the address should look like postgresql://user@host:5432/database; "
-        "put a password that has @, /, ? or # into PGPASSWORD"
+        "put a password that has @, /, ? or # into PGPASSWORD, and write any other @ as %40"
     )
 
 
@@ -75,11 +79,14 @@ class Database(ABC):
         """Survives kill -9, but a power cut before the next `write` may undo it. Only for what is then redone."""
         return await self.write(query, *args, **kwargs)
 
-    async def sync(self) -> None:  # noqa: B027 - only SQLite leaves anything unsynced
-        """Put on disk what `write_unsynced` left."""
-
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def sync(db: Connection) -> None:
+    """As a `write`, this puts on disk what `write_unsynced` left. SQLite would not sync an empty commit."""
+    if db.dialect.name == "sqlite":
+        db.exec_driver_sql("PRAGMA user_version=0")
 
 
 async def open_database(

@@ -92,9 +92,6 @@ class Sqlite(Database):
             self._driver.executescript("PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=1000")
         return result
 
-    async def sync(self) -> None:
-        await self.write(lambda _: self._driver.execute("PRAGMA user_version=0"))  # an empty commit is not synced
-
     async def close(self) -> None:
         if self._flushing:
             await self._flushing

@@ -36,6 +36,7 @@ from hub.services import chat_history, chat_runs
 from hub.services.chat_erasing import erase
 from hub.services.core import Actor, Hub, Problem
 from storage import choices, conversations, direct, direct_history, goals, inbox, scopes, turns
+from storage.database import sync
 from storage.direct import Chat
 
 Id = str | uuid.UUID
@@ -191,7 +192,7 @@ async def accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessag
     if not (new.text.strip() or new.files):
         raise Problem(422, NOTHING_TO_SEND, "text")
     if new.key and await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id) is not None:
-        await hub.db.sync()  # the first request may not have come so far
+        await hub.db.write(sync)  # the first request may not have come so far
         return False
     staged = await hub.db.read(direct.staged, chat.conversation_id, new.files) if new.files else {}
     if set(new.files) - set(staged):

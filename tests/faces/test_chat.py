@@ -1,9 +1,14 @@
 import asyncio
 import json
 import re
+import sqlite3
+import time
 import uuid
 
+from sqlalchemy import update
+
 from storage import tables
+from storage.tables.schedules import schedules
 from tests.harness import reply, texts, until
 from tests.simulators.model import Answer
 
@@ -267,3 +272,31 @@ async def test_a_caller_gets_no_receipt_before_its_message_is_on_the_disk(serve,
     await say(client, thread, "hello", wait=False)
     since = " ".join(statements).partition("INSERT INTO inbox")[2]
     assert re.search("synchronous=FULL(?:(?!synchronous=NORMAL).)* PRAGMA user_version=0 RELEASE job COMMIT", since)
+
+
+async def test_a_caller_whose_turn_has_begun_waits_out_a_full_disk(serve, client_for, monkeypatch):
+    def full_at_first(db):
+        if not refused:
+            refused.append(True)
+            raise sqlite3.OperationalError("database or disk is full")
+
+    refused, client = [], await client_for(await serve(database={}))
+    monkeypatch.setattr("hub.direct.sync", full_at_first)
+    assert "ack1x" in (await say(client, await new_thread(client), "ref1x"))["text"]
+    assert refused
+
+
+async def test_a_file_that_a_job_posts_can_be_downloaded_for_as_long_as_the_thread_lasts(serve, client_for, model):
+    async def posted():
+        return [file for message in await history(client, thread) for file in message["files"]]
+
+    thread = await new_thread(client := await client_for(hub := await serve()))
+    await say(client, thread, "/schedule in 2h write the report")
+    model.play(write(), Answer("Here it is"))
+    await hub.service.db.write(lambda db: db.execute(update(schedules).values(next_at=time.time() - 1)))
+    await hub.stop()
+    await hub.start()
+    [file] = await until(posted)
+    for copy in [*(hub.home / "files/sent").iterdir(), *hub.home.glob("files/threads/*/outputs/*")]:
+        copy.unlink()  # as retention will
+    assert (await client.get(f"{thread}/files{file['path']}")).text == "# Paid"

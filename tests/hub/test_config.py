@@ -44,6 +44,10 @@ def read(tmp_path, config, env="BOT_TOKEN=1:secret-secret\n", encoding="utf-8"):
         (GOOD.replace("'2'", "“2”"), "line 4: channels.telegram.allowed_users.1: this is in curly quotes"),
         ("- a list\n", "expected keys"),
         *((f"database: {{url: 'postgresql://u:1{c}secret-secret@db/x'}}", "into PGPASSWORD") for c in "@/?#"),
+        *(
+            (f"database: {{url: 'postgresql://u{end}'}}", "look like")
+            for end in (":secret-secret/x", "?a=b&secret-secret")
+        ),
         ("agents: {a: {model: gone}}", "config.yaml: agents.a.model"),
         ("a: &a [*a]\n", "a"),
         ("".join(f"k{n}: &k{n} [{f'*k{n - 1}, ' * 9 if n else 1}]\n" for n in range(9)), "over 100000 values"),
