@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp
 
+from agent.waiting import set_within
 from hub.config.schema import Server
 from hub.home import StartError
 
@@ -24,8 +25,7 @@ class _Embedded(uvicorn.Server):
     async def main_loop(self) -> None:
         while not self.leaving.is_set():
             await self.on_tick(0)  # renews the Date header
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.leaving.wait(), 1)
+            await set_within(1, self.leaving)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:

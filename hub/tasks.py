@@ -16,6 +16,7 @@ P = ParamSpec("P")
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 15.0
 DATABASE_PAUSE = 3.0
+CLEAN_UP_SECONDS = 15.0
 
 
 def back_off(failures: int) -> float:
@@ -56,9 +57,12 @@ async def _pause_after(error: Exception, failures: int, work: object) -> None:
 
 
 async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    for task in (doomed := list(tasks)):
-        task.cancel()
-    await asyncio.gather(*doomed, return_exceptions=True)
+    """Again if need be, since a library may turn a cancellation into an error that the task then survives."""
+    ended = asyncio.gather(*(doomed := list(tasks)), return_exceptions=True)
+    while not ended.done():
+        for task in doomed:
+            task.cancel()
+        await asyncio.wait([ended], timeout=CLEAN_UP_SECONDS)
 
 
 class Background:

@@ -12,6 +12,7 @@ from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
 from agent import network
+from agent.waiting import within
 from agent.web.guard import WebError, checked_addresses
 from agent.web.settings import WebSettings
 
@@ -79,10 +80,10 @@ class GuardedProxy:
     async def _connect(self, url: URL, proxy: URL | None) -> Streams:
         addresses = await checked_addresses(url, self._settings(), proxied=bool(proxy))
         if proxy:
-            return await asyncio.wait_for(_through(proxy, url), CONNECT_SECONDS)
+            return await within(CONNECT_SECONDS, _through(proxy, url))
         for address in addresses:  # the very ones that were checked, so that a second DNS answer cannot differ
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(str(address), url.port), CONNECT_SECONDS)
+                return await within(CONNECT_SECONDS, asyncio.open_connection(str(address), url.port))
         raise ConnectionError
 
 

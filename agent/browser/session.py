@@ -14,6 +14,7 @@ from playwright.async_api import TimeoutError as Late
 from agent.browser.proxy import GuardedProxy
 from agent.browser.settings import BrowserSettings
 from agent.tools.base import ToolError
+from agent.waiting import within
 from agent.web.fetching import web_url
 from agent.web.settings import WebSettings
 
@@ -92,7 +93,7 @@ async def opened(
 
 async def _close(context: BrowserContext) -> None:
     with suppress(Error, TimeoutError):
-        await asyncio.wait_for(context.close(), CLOSE_SECONDS)
+        await within(CLOSE_SECONDS, context.close())
 
 
 class Session:

@@ -19,6 +19,7 @@ from agent.mcp.results import to_result
 from agent.mcp.servers import Server
 from agent.tools.base import Arguments, Context, Result, ToolError
 from agent.toolset import Resources
+from agent.waiting import set_within
 from storage import mcp
 from storage.database import Unavailable
 from storage.secrets import Vault
@@ -70,9 +71,7 @@ class Link:
                 if await self._attempt():
                     continue
                 pause = FIRST_PAUSE if time.monotonic() - began > LONGEST_PAUSE else min(2 * pause, LONGEST_PAUSE)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._wanted.wait()
+                await set_within(pause, self._wanted)
         finally:
             self._settled.set()  # for good, so that calls on a link that was replaced fail at once
 
@@ -106,9 +105,7 @@ class Link:
             self._settle("up")
             try:
                 while True:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(REFRESH_SECONDS):
-                            await session.stirred.wait()
+                    await set_within(REFRESH_SECONDS, session.stirred)
                     asked = session.stirred.is_set()
                     session.stirred.clear()
                     if session.lost:

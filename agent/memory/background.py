@@ -4,7 +4,6 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from agent.profile import permits
 from agent.settings import Sections
 from agent.toolset import Resources
 from agent.transcript import UNTRUSTED, marks_in
+from agent.waiting import set_within
 from storage import conversations, memory_past, people
 from storage.database import Unavailable
 from storage.memory_audience import Audience, on_since
@@ -89,9 +89,7 @@ class Job(ABC):
         while True:
             self._wake.clear()
             self._next = min(self._due.values(), default=float("inf"))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._next - time.monotonic() if self._due else None):
-                    await self._wake.wait()
+            await set_within(self._next - time.monotonic() if self._due else None, self._wake)
             for thread_id in list(self._due):
                 if self._due[thread_id] <= time.monotonic():
                     del self._due[thread_id]

@@ -6,13 +6,13 @@ The database stays the record. Only ids and scores are taken from the service, s
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 import structlog
 
 from agent.memory.remote import Remote, ServiceError, connect
 from agent.memory.settings import ServiceSettings
 from agent.toolset import Resources
+from agent.waiting import set_within
 from storage import memory_copies
 from storage.memory_copies import Copy
 
@@ -69,9 +69,7 @@ class Mirror:
                 if settings := self.settings:
                     await self._supervised(settings)
                 pause = RETRY_SECONDS if self._unsettled else SWEEP_SECONDS
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause if settings else None):
-                        await self._wake.wait()
+                await set_within(pause if settings else None, self._wake)
         finally:
             await asyncio.gather(*(remote.close() for remote in self._remotes.values()))
 

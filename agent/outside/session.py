@@ -20,6 +20,7 @@ from agent.mcp.redaction import redacted, spellings
 from agent.outside.notices import Trouble, later
 from agent.outside.process import GRACE_SECONDS, running
 from agent.outside.settings import OutsideAgent
+from agent.waiting import within
 
 START_SECONDS = 120  # npx may have to download it
 FRAME_SECONDS = 0.05
@@ -121,7 +122,7 @@ class Session:
         if self._task:
             self._task.cancel()
         with suppress(ConnectionError, TimeoutError):
-            await asyncio.wait_for(self._connection.close(), GRACE_SECONDS)
+            await within(GRACE_SECONDS, self._connection.close())
 
     async def cancel(self) -> bool:
         """End the task in hand, if there is one. False if the agent goes on with it."""
@@ -165,7 +166,7 @@ class Session:
                 if self._doing or not self._text.tell():
                     turn.working([f"{self._name}: {self._doing}" if self._doing else self._name])
                 await asyncio.wait([self._task], timeout=FRAME_SECONDS)
-                await asyncio.wait_for(self._stirred.wait(), silence)
+                await within(silence, self._stirred.wait())
             else:
                 self._task.result()
         text, self._text = self._text.getvalue(), io.StringIO()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from agent.waiting import set_within
 from hub.home import StartError
 from hub.links import Links
 from hub.seats import Seats
@@ -67,8 +68,7 @@ class Membership(Seats):
                     await self._beat()
             except (Unavailable, TimeoutError):
                 self._troubled_at = time.monotonic()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), BEAT_SECONDS)
+            await set_within(BEAT_SECONDS, self._hurry)
 
     async def _beat(self) -> None:
         began, me = time.monotonic(), self._db.process

@@ -10,6 +10,7 @@ from typing import Any
 
 import structlog
 
+from agent.waiting import set_within, within
 from hub.tasks import Background, back_off
 from storage.database import Unavailable
 from storage.news import MISSED
@@ -43,7 +44,7 @@ class Wire:
         session = await self._db.connect()
         try:
             session.add_termination_listener(lambda _: self._stirred.set())
-            await asyncio.wait_for(session.add_listener(CHANNEL, self._notified), ANSWER_SECONDS)
+            await within(ANSWER_SECONDS, session.add_listener(CHANNEL, self._notified))
         except BaseException:
             session.terminate()
             raise
@@ -62,9 +63,8 @@ class Wire:
                     await self.open()
                     failures = 0
                     self.everyone_missed()
-                with suppress(TimeoutError):  # an empty message shows whether the session still answers
-                    await asyncio.wait_for(self._stirred.wait(), QUIET_SECONDS)
-                await self.flush()
+                await set_within(QUIET_SECONDS, self._stirred)
+                await self.flush()  # an empty message shows whether the session still answers
             except FAILURES:
                 self.close()
                 await asyncio.sleep(min(LONGEST_PAUSE, back_off(failures := failures + 1)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import structlog
 
+from agent.waiting import set_within
 from channels.errors import ChatMoved, Parked
 from hub import logs
 from hub.delivery import failures
@@ -64,8 +65,7 @@ class Courier:
         if not (link := self.links.holding(account_id)):
             return False
         if wait := link.pacing.paused_for(chat):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.draining.wait(), wait)
+            await set_within(wait, self.draining)
             return not self.draining.is_set()
         letter = await self._db.read(outbox.head, account_id, chat)
         if not letter or (letter.state == "parked" and lane not in self._parked):

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from agent.folders import Folders
 from agent.transcript import assistant_entry, note_entry
+from agent.waiting import set_within
 from commands.voice import Voice, language_of
 from hub import records
 from hub.records import Recipient
@@ -131,8 +132,7 @@ class Posts:
             if not await self.settle(None):
                 await self._news.wait()
             else:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), pause)
+                await set_within(pause, self._news)
             pause = FIRST_LOOK if self._news.is_set() else min(2 * pause, SLOWEST_LOOK)
             await asyncio.sleep(FIRST_LOOK)
 

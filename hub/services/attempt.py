@@ -8,6 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from agent.waiting import within
 from channels.contract import Channel
 from channels.errors import ChannelError
 from commands.voice import later
@@ -114,7 +115,7 @@ class Attempts:
             self._news.tell("attempt asked", key, name, answer)
             try:
                 with suppress(TimeoutError):
-                    return await asyncio.wait_for(told, ASK_SECONDS)
+                    return await within(ASK_SECONDS, told)
             finally:
                 del self._asked[key]
         raise Problem(404, NOT_WAITING)

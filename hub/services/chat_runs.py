@@ -1,12 +1,11 @@
 """A run is a message's row in the inbox. The database says what became of it, and a watcher when to look."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from agent.waiting import set_within
 from commands.voice import later
 from hub.api.types.chat import Delta, End, Event, Message, Run, Status, Stored
 from hub.direct import Direct, Watcher
@@ -66,23 +65,16 @@ async def report(hub: Hub, chat: Chat, run_id: str) -> Run:
     return await _told(hub, await hub.db.read(_look, chat, run_id))
 
 
-async def news(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            return await event.wait()
-    return False
-
-
 async def wait(hub: Hub, watcher: Watcher, chat: Chat, run_id: str, *, just_sent: bool = False) -> Run:
     if just_sent:  # there is nothing to see yet
-        await news(watcher.stored, LOOK_SECONDS)
+        await set_within(LOOK_SECONDS, watcher.stored)
     row_id = None  # once it is known, the run still ends if its thread is deleted
     while True:
         watcher.stored.clear()
         if (seen := await hub.db.read(_look, chat, run_id, row_id)).run.over:
             return await _told(hub, seen)
         row_id = seen.row_id
-        await news(watcher.stored, seen.patience)
+        await set_within(seen.patience, watcher.stored)
 
 
 def _messages(db: Connection, chat: Chat, seen: _Seen) -> tuple[list[Message], list[Message]]:
@@ -148,5 +140,5 @@ async def events(hub: Hub, channel: Direct, chat: Chat, run_id: str, after: tupl
                 if seen.turn:
                     for event in [*writing.live(watcher, chat_history.message_id(seen.turn.id, "assistant", step))]:
                         yield event
-                if not await news(watcher.changed, seen.patience) or silent:
+                if not await set_within(seen.patience, watcher.changed) or silent:
                     break  # what led up to a step's first words goes ahead of them

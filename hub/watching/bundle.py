@@ -16,6 +16,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from agent.waiting import within
 from hub import logs
 from hub.cli.checks import channel_states
 from hub.config.live import Config
@@ -79,7 +80,7 @@ async def _channels(home: Home, settings: Settings) -> list[dict[str, str]]:
     if service := home.connect():
         service.close()
         try:
-            states = await asyncio.wait_for(channel_states(settings), PATIENCE_SECONDS)
+            states = await within(PATIENCE_SECONDS, channel_states(settings))
         except TimeoutError:
             states = dict.fromkeys(settings.channels, "no answer")
     return [
