@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.harness import NO_ENGINE, InProcess, Process
+from tests.harness import NO_ENGINE, InProcess, Installation, Process
 from tests.programs import running_postgres
 from tests.simulators.model import Model
 from tests.simulators.slack import Slack
@@ -12,6 +12,7 @@ from tests.simulators.telegram import Telegram
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+Installation.may_fork = True
 gc.set_threshold(100_000)  # with every SDK loaded, the default spends much of the run collecting
 
 

@@ -8,16 +8,21 @@ import signal
 import socket
 import sqlite3
 import sys
-from contextlib import closing, suppress
+import tempfile
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import aiohttp
 import yaml
 
+from tests.forking import Fork
+
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
 OPEN = {"allowed_users": ["*"], "rate_limit": False}
+PLAIN_VARIABLES = {"PATH", "HOME", "HUBBUB_HOME", "LANG", "DOCKER_HOST"}
 NO_ENGINE = "unix:///nonexistent/docker.sock"
 PATIENCE = float(os.environ.get("PATIENCE", 60))  # generous, because a wait ends as soon as its condition holds
+_usual_quiet = []  # once for each `no_previews` that is open
 
 
 async def until(condition, timeout=PATIENCE):
@@ -34,11 +39,26 @@ def texts(platform, chat):
     return [bubble.text for bubble in platform.bubbles[chat]]
 
 
+@contextmanager
+def no_previews():
+    """On a slow machine any turn gets a preview, which could pass for its answer. Only for an InProcess."""
+    from hub.delivery import previews
+
+    _usual_quiet.append(_usual_quiet[0] if _usual_quiet else previews.QUIET_SECONDS)
+    previews.QUIET_SECONDS = PATIENCE
+    try:
+        yield
+    finally:
+        usual = _usual_quiet.pop()
+        previews.QUIET_SECONDS = PATIENCE if _usual_quiet else usual
+
+
 async def reply(platform, chat, text, user=None, **options):
     """Say something, and return the next message from the bot."""
     before = len(platform.bubbles[chat])
-    await platform.say(chat, user or chat, text, **options)
-    await until(lambda: len(platform.bubbles[chat]) > before)
+    with no_previews():
+        await platform.say(chat, user or chat, text, **options)
+        await until(lambda: len(platform.bubbles[chat]) > before)
     return platform.bubbles[chat][before].text
 
 
@@ -62,6 +82,8 @@ def _postgres_rows(url, sql, values):
 
 class Installation:
     """A home folder and its configuration. Change `config`, then `save()`, to edit config.yaml."""
+
+    may_fork = False  # in tests, and never where a start is timed
 
     def __init__(self, home, model, platforms, channel=None, **config):
         self.home, self.platforms = home, platforms
@@ -130,10 +152,19 @@ class Installation:
 
     async def cli(self, *args, stdin=""):
         """Run a command; returns its exit code, output and error output."""
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(HUBBUB, *args, env=self.env, start_new_session=True, **pipes)
-        out, err = await process.communicate(stdin.encode())
-        return process.returncode, out.decode(), err.decode()
+        with tempfile.TemporaryDirectory() as folder:
+            given, out, err = streams = [Path(folder, name) for name in ("in", "out", "err")]
+            given.write_text(stdin)
+            code = await (await self._spawn(args, streams)).wait()
+            return code, out.read_bytes().decode(), err.read_bytes().decode()
+
+    async def _spawn(self, arguments, streams):
+        command = [HUBBUB, *map(str, arguments)]
+        if self.may_fork and self.env.keys() <= PLAIN_VARIABLES:  # a library may read another as it is imported
+            return await Fork.start(command, self.env, streams)
+        with Path(streams[0]).open("rb") as stdin, streams[1].open("ab") as out, streams[2].open("ab") as err:
+            options = {"stdin": stdin, "stdout": out, "stderr": err, "start_new_session": arguments[0] != "serve"}
+            return await asyncio.create_subprocess_exec(*command, env=self.env, **options)
 
 
 class InProcess(Installation):
@@ -183,10 +214,8 @@ class Process(Installation):
         return other
 
     async def start(self):
-        with (self.home / self.log_name).open("ab") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                HUBBUB, "serve", *self.arguments, env=self.env, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        (log := self.home / self.log_name).touch()
+        self.process = await self._spawn(["serve", *self.arguments], [os.devnull, log, log])
 
     async def signal(self, number):
         with suppress(ProcessLookupError):

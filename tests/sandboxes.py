@@ -165,7 +165,9 @@ class Cluster:
             service-account-signing-key-file=key.pem disable-admission-plugins=ServiceAccount"""
         _serve(stack, folder, server, *(f"--{option}" for option in options.split()), env={})
         authority.configure_trust(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        client = httpx.Client(base_url=url, verify=tls, headers={"Authorization": f"Bearer {admin}"}, trust_env=False)
+        client = httpx.Client(
+            base_url=url, verify=tls, headers={"Authorization": f"Bearer {admin}"}, trust_env=False, timeout=60
+        )
         self._client = stack.enter_context(client)
         _wait(folder, lambda: client.get("/readyz"))
         page = (Path(__file__).parents[1] / "docs/sandbox.md").read_text()

@@ -89,6 +89,7 @@ async def test_a_token_is_renewed_and_an_outage_loses_nothing(serve, telegram, a
     hub = await serve(telegram, lark=lark | {"timeout": 2})
     accounts.lifetime = 1
     await authorise("1", "ada")
+    await hub.idle()
     await hub.stop()
     await hub.start()
     assert "generation 2" in await cli("1", "im", "+chat-list")

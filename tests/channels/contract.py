@@ -17,7 +17,7 @@ from commands.registry import COMMANDS
 from hub.cli.checks import check_channel
 from hub.config.schema import adapter
 from hub.links import Link
-from tests.harness import reply, until
+from tests.harness import no_previews, reply, until
 from tests.simulators.model import Answer
 from tests.simulators.proxy import Proxy
 
@@ -145,7 +145,8 @@ class ChannelContract:
     async def test_a_rate_limit_delays_the_answer_and_no_more(self, serve, platform):
         hub = await serve(platform)
         self.limit_rate(platform)
-        await self.ask(platform, 1)
+        with no_previews():
+            await self.ask(platform, 1)
         await hub.idle()
         assert platform.transcript(CHAT).count("ack1x") == 1
         assert [(row["state"], bool(row["error"])) for row in hub.rows("SELECT * FROM outbox")] == [("sent", True)]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.channels.contract import CHAT, ChannelContract
+from tests.channels.contract import ChannelContract
 
 
 class TestTelegram(ChannelContract):
@@ -26,5 +26,4 @@ class TestSlack(ChannelContract):
         return slack
 
     def limit_rate(self, platform):
-        while not platform._wait("chat.postMessage", {"channel": f"D{CHAT}"}):
-            pass
+        platform.fail["chat.postMessage"].append(429)

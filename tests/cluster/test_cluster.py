@@ -39,7 +39,7 @@ async def cluster(serve, postgres):
 
 def api(hub, token):
     return httpx.AsyncClient(
-        base_url=f"http://127.0.0.1:{hub.port}/api/v1", headers={"Authorization": f"Bearer {token}"}
+        base_url=f"http://127.0.0.1:{hub.port}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=60
     )
 
 

@@ -26,7 +26,7 @@ async def test_the_demo_has_labelled_traffic_a_sign_in_link_and_leaves_nothing()
         with closing(sqlite3.connect(home / "hubbub.db")) as db:
             assert db.execute("SELECT count(*) FROM outbox WHERE state = 'dead'").fetchone() == (1,)
             assert db.execute("SELECT name FROM people WHERE name NOT LIKE '%(simulated)'").fetchall() == [("Owner",)]
-        async with httpx.AsyncClient(follow_redirects=True) as browser:
+        async with httpx.AsyncClient(follow_redirects=True, timeout=60) as browser:
             assert (await browser.get(link[0])).status_code == 200
         async with AsyncClient(home) as client:
             assert [job.text for job in await client.schedules()] == ["write the stand-up notes"]

@@ -61,6 +61,7 @@ def faults_of(operation, mode, known, token, url, statuses):
     return faults[:1]
 
 
+@pytest.mark.timeout(600)
 async def test_no_request_gets_a_500(serve, telegram, model, client_for, fence, short_waits):
     hub = await serve(telegram, start=False)
     fence |= {hub.port, *(urlsplit(url).port for url in (model.url, telegram.url, hub.database_url) if url)}

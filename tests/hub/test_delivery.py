@@ -210,7 +210,8 @@ async def test_a_stuck_draft_never_delays_the_answer(serve, telegram, model):
     telegram.intercept = hang
     model.play(Answer("whole", hold=stuck))
     await serve(telegram)
-    assert await reply(telegram, "1", "go") == "whole"
+    await telegram.say("1", "1", "go")
+    assert await until(lambda: texts(telegram, "1")) == ["whole"]
 
 
 async def test_r3_a_deaf_telegram_shows_as_down_and_comes_back(serve, telegram, monkeypatch):

@@ -251,7 +251,7 @@ async def test_a_provider_also_limits_the_api(serve, telegram, answers):
     await reply(telegram, "1", "hi")
     [person] = hub.rows("SELECT person_id FROM identities WHERE user_id = '1'")
     token = await hub.service.db.write(tokens.issue, "api", person["person_id"])
-    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}) as client:
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60) as client:
         assert (await client.get(url := f"http://127.0.0.1:{hub.port}/api/v1/memory")).status_code == 200
         answers["1"] = Rights(commands=("help",))
         assert (await client.get(url)).status_code == 403

@@ -161,6 +161,7 @@ async def test_a_judge_a_summary_and_memory_name_their_thread_and_person(
 async def test_monocles_files_go_with_other_old_data(serve, telegram):
     hub = await serve(telegram, tracing={"monocle": {}})
     await reply(telegram, "1", "Plum")
+    await hub.idle()
     await hub.stop()
     [file] = (hub.home / "traces").iterdir()
     os.utime(file, (0, 0))

@@ -210,6 +210,7 @@ async def test_a_namesake_in_another_company_gets_nothing_and_no_model_moves(old
 async def test_someone_already_known_gets_theirs_on_either_database(serve, telegram, model, old, database_url):
     hub = await serve(telegram, database={"url": database_url} if database_url else {})
     await reply(telegram, "1", "Hello")
+    await hub.idle()
     await hub.stop()
     old.home = Home(hub.home)
     old.fact("a", "Ada rows")

@@ -69,6 +69,7 @@ async def test_writes_and_forgets_outlast_an_outage_and_a_restart(serve, telegra
     service.fault = "down"
     assert "Remembered" in await reply(telegram, "1", f"/memory add {TEA}")
     assert "Forgotten" in await reply(telegram, "1", "/memory forget 1")
+    await hub.idle()
     await hub.stop()
     assert service.texts == [DOG]
     service.fault = None

@@ -283,7 +283,7 @@ async def test_a_person_goes_before_a_job_that_is_waiting_for_its_turn(serve, te
 
 async def test_a_burst_of_reminders_leaves_room_in_the_send_rate_for_a_live_chat(serve, telegram, clock):
     hub = await serve(telegram, timezone="UTC", channel={"rate_limit": True})
-    chats = [str(chat) for chat in range(10, 50)]
+    chats = [str(chat) for chat in range(10, 80)]
     await asyncio.gather(*(reply(telegram, chat, "/remind at 9am tea") for chat in chats))
     await clock.reach(hub, "2027-03-01 09:00", wait=False)
     await until(lambda: "ran" in states(hub))

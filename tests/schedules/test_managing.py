@@ -195,6 +195,7 @@ async def test_the_workspaces_job_spends_nothing_on_a_channel_that_is_off(serve,
     await hub.service.db.write(people.pair, account, "1", "Person1", "admin")
     await reply(telegram, "9", "/schedule every day at 9 work", "1", group=True)
     assert "belongs to the workspace" in await reply(telegram, "9", "/schedule hand 1 workspace", "1", group=True)
+    await hub.idle()
     await hub.stop()
     del hub.config["channels"]["telegram"]
     hub.save()

@@ -40,6 +40,7 @@ async def test_a_skill_never_shadows_a_command(serve, telegram, model):
 async def test_a_person_switches_a_skill_off_for_themselves(serve, telegram, model):
     hub = await serve_with(serve, telegram, NOTES)
     assert await reply(telegram, "7", "/skills off meeting_notes") == "meeting-notes is off for you."
+    await hub.idle()
     await hub.stop()
     await hub.start()
     assert "/meeting-notes (off): Tidy notes." in await reply(telegram, "7", "/skills")
