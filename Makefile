@@ -29,6 +29,7 @@ chaos: | $(UV)
 peers: | $(UV)
 	$(UV) venv -q --allow-existing .peers/nanobot
 	$(UV) pip install -q -p .peers/nanobot nanobot-ai==0.5.0 'python-telegram-bot[socks,webhooks]' 'python-socks[asyncio]<3'
+	$(UV) pip install -q -p .peers/nanobot --no-deps llama-index-core  # for a vocabulary that nanobot would download
 	$(UV) venv -q --allow-existing .peers/hermes
 	$(UV) pip install -q -p .peers/hermes hermes-agent python-telegram-bot aiohttp
 

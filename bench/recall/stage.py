@@ -33,7 +33,9 @@ async def stage(**memory_settings):
         async with aiohttp.ClientSession() as http:
             memory = Memory(Resources(Path(home), db, http, lambda: settings, None))
             who = await db.write(_enter)
-            turn = SimpleNamespace(id=1, requester=who, can_ask=True, meter=Meter(db, lambda: settings, who))
+            turn = SimpleNamespace(
+                choices={}, id=1, requester=who, can_ask=True, meter=Meter(db, lambda: settings, who)
+            )
             background = asyncio.create_task(memory.store.run())
             yield memory, turn, await memory.audience(who, "")
             background.cancel()

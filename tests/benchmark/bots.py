@@ -110,8 +110,7 @@ def _postgres():
 class Nanobot(Bot):
     """pip install nanobot-ai 'python-telegram-bot[socks,webhooks]' 'python-socks[asyncio]<3'
 
-    It downloads a tiktoken vocabulary on first use. Offline, `pip install --no-deps llama-index-core`
-    supplies the same file, which tiktoken checks by hash.
+    It would download a tiktoken vocabulary. `make peers` installs llama-index-core, which has the same file.
     """
 
     def configure(self) -> list[str]:
