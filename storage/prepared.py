@@ -30,10 +30,8 @@ class _Prepared:
     def __init__(self, statement: Statement, compiled: SQLCompiler) -> None:
         dialect, names = compiled.dialect, compiled.positiontup or ()
         binds = {name: compiled.binds[name] for name in names}
-        self._sql, self._fixed = (
-            compiled.string,
-            {name: bind.value for name, bind in binds.items() if not bind.required},
-        )
+        self._sql = compiled.string
+        self._fixed = {name: bind.value for name, bind in binds.items() if not bind.required}
         self._made: dict[str, Callable[[], Any]] = {}
         for column in compiled.insert_prefetch:
             default: Any = column.default

@@ -273,10 +273,12 @@ async def test_a_person_goes_before_a_job_that_is_waiting_for_its_turn(serve, te
     await clock.reach(hub, "2027-03-01 09:00", wait=False)
     await telegram.wait_for("4", "⏰ tea")
     await until(lambda: model.calls)
-    assert "ack1x" in await reply(telegram, "3", "ref1x")
+    [busy] = hub.rows("SELECT chat FROM turns JOIN conversations c ON c.id = conversation_id WHERE state = 'running'")
+    waiting = max({*"123"} - {busy["chat"]})  # on PostgreSQL any of them may get the slot
+    assert "ack1x" in await reply(telegram, waiting, "ref1x")
     assert len(model.calls) == 2
     held.set()
-    await telegram.wait_for("3", "ack7x")
+    await telegram.wait_for(waiting, "ack7x")
     await hub.idle()
     assert states(hub) == ["ran"] * 4
 
