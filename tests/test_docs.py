@@ -102,6 +102,7 @@ async def test_pairing_and_linking_as_the_page_on_access_has_them(serve, telegra
     await reply(telegram, "1", hub.service.admin_code)
     assert re.findall(r"(?m)^\W+/(\w+)", await reply(telegram, "1", "/help"))[:2] == ["new", "stop"]
     assert "pairing code" in await reply(slack, "5", "Hello")
+    await telegram.wait_for("1", "asks to be let in")
     await link(telegram, "1", slack, "5")
     await hub.idle()
     assert await reply(telegram, "1", "/pair") == "Nobody is waiting to be let in."
