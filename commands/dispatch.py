@@ -9,12 +9,10 @@ from agent.toolset import narrowed
 from commands.registry import COMMANDS, Context, Invocation, Reply
 from commands.voice import Refusal
 
-# Importing a module declares its commands, which /help lists in this order.
+# Importing a module declares its commands.
 _EVERYDAY = ("general", "goal", "memory", "schedules", "timezone", "choosing", "limits", "skills", "asking")
 for module in (*_EVERYDAY, "connect", "login", "mcp", "lark", "admin", "teams"):
-    path = import_module(f"commands.{module}").__name__
-    for name in [name for name, each in COMMANDS.items() if each.run.__module__ == path]:
-        COMMANDS[name] = COMMANDS.pop(name)  # to the end, as the module may have been imported earlier
+    import_module(f"commands.{module}")
 
 
 async def run(ctx: Context, invocation: Invocation) -> Reply | None:

@@ -101,7 +101,7 @@ async def help_(ctx: Context, text: str) -> str:
     say = ctx.voice.say
     usable = [each for each in COMMANDS.values() if each.listed and each.open_to(ctx.person.role, ctx.settings)]
     lines = [say("Write to me, or use a command:"), ""]
-    for each in sorted(usable, key=lambda each: each.admin):
+    for each in sorted(usable, key=lambda each: (each.admin, each.name not in ("new", "stop"), each.name)):
         arguments = f" {literal(say(each.arguments))}" if each.arguments else ""
         lines.append(f"- {ctx.voice.prefix}{each.name}{arguments}: {say(each.summary)}")
     return "\n".join(lines if ctx.settings.models else [*lines, "", say(NO_MODEL)])
