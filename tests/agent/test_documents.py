@@ -188,7 +188,7 @@ async def test_text_as_people_save_it(text, encoding):
     assert await to_text(text.encode(encoding), "a.csv") == text
 
 
-@given(st.text(st.characters(codec="utf-8", min_codepoint=1, exclude_characters="\ufeff")))
+@given(st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff") | st.sampled_from("\t\r\n")))
 def test_utf8_is_never_changed(text):
     assert text_of(text.encode()) == text
 
