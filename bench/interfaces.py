@@ -80,7 +80,7 @@ BODIES = {
     "POST /agents": {"name": "agent<n>"},
     "/events": {"thread": "<spare_threads>", "text": "<text>", "key": "<n>"},
     "PUT .*/goal|POST .*/(memory|polish)": {"text": "<n> is my number"},
-    "/messages|/files/.*": {"text": "<text>"},
+    "/messages|v1.*/stream|/files/.*": {"text": "<text>"},
     "/switch|PUT .*/skills/.*": {"on": True},
     "/role|PUT .*/pairings/.*|/approve": {"role": "member"},
     "/budget": {"tokens": 10**9},

@@ -15,12 +15,13 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from bench.channels import QUIET_SECONDS, ROUNDS, WARM_UP, answer_time
+from bench.channels import QUIET_SECONDS, WARM_UP, answer_time
 from hub import AsyncClient
 from tests.harness import Process
 from tests.simulators.model import Model
 from tests.simulators.telegram import Telegram
 
+ROUNDS = 150
 THINK_SECONDS = (0, 0.05)
 
 

@@ -27,6 +27,7 @@ _LETTERS = select(_O.id, _O.inbox_id, _O.state, _O.body, _O.created_at).order_by
 _REPLIES = _LETTERS.where(_O.inbox_id == bindparam("opener"), _O.conversation_id == bindparam("conversation"))
 _LAST_TURNS = select(turns).where(turns.c.thread_id == bindparam("thread"), turns.c.id < bindparam("before"))
 _LAST_TURNS = _LAST_TURNS.order_by(turns.c.id.desc()).limit(bindparam("most"))
+_LAST_STARTS = _LAST_TURNS.with_only_columns(turns.c.id, turns.c.started_at)
 _OPENER = select(_I.message_id).join_from(turns, inbox, turns.c.inbox_id == _I.id)
 _WAITING = select(_I.message_id).where(
     _I.state == "waiting", _I.conversation_id == bindparam("conversation"), ~_I.express
@@ -47,6 +48,12 @@ def turn(db: Connection, turn_id: int) -> Row[*tuple[Any, ...]]:
 def last_turns(db: Connection, thread_id: int, before: int | None, most: int) -> Rows:
     """Newest first."""
     return list(db.execute(_LAST_TURNS, {"thread": thread_id, "before": before or sys.maxsize, "most": most}))
+
+
+def last_starts(db: Connection, thread_id: int, before: int | None, most: int) -> dict[int, float]:
+    """When each of those turns began."""
+    found = db.execute(_LAST_STARTS, {"thread": thread_id, "before": before or sys.maxsize, "most": most})
+    return dict(found.all())
 
 
 def entries(db: Connection, thread_id: int, first_turn: int, last_turn: int) -> Rows:

@@ -42,6 +42,7 @@ _FIND = _KNOWN.where(*(identities.c[name] == bindparam(name) for name in ("works
 _THEIRS = _KNOWN.where(people.c.id == bindparam("person")).order_by(identities.c.id)
 _OWN = _KNOWN.where(identities.c.own_person_id == bindparam("person"))
 _OWNER = select(identities.c.own_person_id).where(identities.c.realm == TERMINAL)
+_IS_OWNER = _OWNER.where(identities.c.person_id == bindparam("person"))
 _GET = select(*_COLUMNS).where(people.c.id == bindparam("person"))
 
 
@@ -72,6 +73,10 @@ def by_own_id(db: Connection, own_id: int) -> Known | None:
 
 def owner_id(db: Connection) -> int | None:
     return db.execute(_OWNER).scalar()
+
+
+def is_owner(db: Connection, person_id: int) -> bool:
+    return db.scalar(_IS_OWNER, {"person": person_id}) is not None
 
 
 def identities_of(db: Connection, person_id: int) -> list[Known]:

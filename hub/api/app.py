@@ -7,11 +7,10 @@ from importlib.metadata import version
 from types import ModuleType
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from hub.api import errors, langgraph, openai, rest
-from hub.api.auth import bearer_scheme
 from hub.api.gate import Gate
 from hub.console import pages
 from hub.console.rendering import STATIC
@@ -38,9 +37,10 @@ def build(hub: Hub) -> FastAPI:
 
     def describe(router: APIRouter, prefix: str, refusal: dict[str, Any]) -> None:
         responses: dict[int | str, dict[str, Any]] = {"4XX": {"description": "Refused", **refusal}}
-        app.include_router(router, prefix=prefix, dependencies=[Depends(bearer_scheme)], responses=responses)
+        app.include_router(router, prefix=prefix, responses=responses)
 
-    describe(langgraph.router, "/api/langgraph", {"model": errors.Error})
+    for router in langgraph.routers:
+        describe(router, "/api/langgraph", {"model": errors.Error})
     describe(openai.router, "/v1", {})
     for module in _modules(rest):
         describe(module.router, "/api/v1", {"model": errors.Error})

@@ -4,7 +4,8 @@ import time
 from typing import Annotated
 
 from fastapi import Depends, Request
-from fastapi.security import HTTPBearer
+from fastapi.openapi.models import HTTPBearer
+from fastapi.security.base import SecurityBase
 from sqlalchemy import Connection
 
 from commands.voice import later
@@ -14,7 +15,6 @@ from storage import people, tokens
 
 SESSION_COOKIE = "hubbub_session"
 USE_NOTED_SECONDS = 3600  # a write for each request would make every call wait for the disk
-bearer_scheme = HTTPBearer(auto_error=False, scheme_name="token", description="From `hubbub token create`.")
 
 
 def is_local(request: Request) -> bool:
@@ -51,13 +51,19 @@ async def hub_of(request: Request) -> Hub:
 TheHub = Annotated[Hub, Depends(hub_of)]
 
 
-async def signed_in(request: Request) -> Actor:
-    actor: Actor | None = request.state.actor  # set by the gate
-    if not actor:
-        raise Problem(401, later("Sign in, or send a token as `Authorization: Bearer`."))
-    return actor
+class _SignedIn(SecurityBase):
+    """As a scheme, it also tells OpenAPI that a route needs a token."""
+
+    scheme_name, model = "token", HTTPBearer(description="From `hubbub token create`.")
+
+    async def __call__(self, request: Request) -> Actor:
+        actor: Actor | None = request.state.actor  # set by the gate
+        if not actor:
+            raise Problem(401, later("Sign in, or send a token as `Authorization: Bearer`."))
+        return actor
 
 
+signed_in = _SignedIn()
 Me = Annotated[Actor, Depends(signed_in)]
 
 

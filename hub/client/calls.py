@@ -73,24 +73,33 @@ class AsyncClient:
         return await self._send(text, options, wait=False)
 
     async def _send(self, text: str, options: Saying, *, wait: bool) -> Run:
+        thread, body = await self._message(text, options)
+        path, query = _path("threads", thread, "messages"), {"wait": int(wait)}
+        return await self._call(Run, "POST", path, params=query, json=body, repeatable=True)
+
+    async def _message(self, text: str, options: Saying) -> tuple[str, dict[str, Any]]:
+        """Its thread, and its body, whose key makes it safe to repeat."""
         if unknown := options.keys() - Saying.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         if isinstance(files := options.pop("files", ()), str | Path):
             files = [files]
         thread = options.pop("thread", None) or (await self.create_thread()).id
         uploads = [(file if isinstance(file, Upload) else await self.upload(thread, file)).id for file in files]
-        body = {"text": text, "files": uploads, "key": options.pop("key", "") or uuid.uuid4().hex, "choices": options}
-        path, query = _path("threads", thread, "messages"), {"wait": int(wait)}
-        return await self._call(Run, "POST", path, params=query, json=body, repeatable=True)
+        key = options.pop("key", "") or uuid.uuid4().hex
+        return thread, {"text": text, "files": uploads, "key": key, "choices": options}
 
     async def stream(self, text: str, **options: Unpack[Saying]) -> AsyncGenerator[Event, None]:
         """Say something, and get what happens, up to an `End`."""
-        async with aclosing(self.follow(await self.send(text, **options))) as events:
+        thread, body = await self._message(text, options)
+        async with aclosing(self._events("POST", _path("threads", thread, "stream"), body)) as events:
             async for event in events:
                 yield event
 
     def follow(self, run: Run) -> AsyncGenerator[Event, None]:
         """A run's events from its start, whenever that was."""
+        return self._events("GET", _path("threads", run.thread_id, "runs", run.id, "events"))
+
+    def _events(self, method: str, path: str, body: object = None) -> AsyncGenerator[Event, None]:
         resume: dict[str, str] = {}
         writing = False
 
@@ -109,8 +118,7 @@ class AsyncClient:
             if not ended:
                 raise aiohttp.ServerDisconnectedError
 
-        path = _path("threads", run.thread_id, "runs", run.id, "events")
-        return self._connection.exchange(read, "GET", path, headers=resume)
+        return self._connection.exchange(read, method, path, json=body, headers=resume, repeatable=True)
 
     async def run(self, thread: str, run: str, *, wait: bool = False) -> Run:
         return await self._call(Run, "GET", _path("threads", thread, "runs", run), params={"wait": int(wait)})

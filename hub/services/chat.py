@@ -3,7 +3,7 @@
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import cast
@@ -187,8 +187,16 @@ async def ask(hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: st
         return await chat_runs.wait(hub, watcher, chat, run_id, just_sent=is_new)
 
 
-async def accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessage, locale: str = "") -> bool:
-    """False if it was stored before."""
+async def accept(
+    hub: Hub,
+    actor: Actor,
+    chat: Chat,
+    run_id: str,
+    new: NewMessage,
+    locale: str = "",
+    prepare: Callable[[], Awaitable[None]] | None = None,
+) -> bool:
+    """False if it was stored before. `prepare` is only for a message that is new and sound."""
     if not (new.text.strip() or new.files):
         raise Problem(422, NOTHING_TO_SEND, "text")
     if new.key and await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id) is not None:
@@ -197,6 +205,8 @@ async def accept(hub: Hub, actor: Actor, chat: Chat, run_id: str, new: NewMessag
     staged = await hub.db.read(direct.staged, chat.conversation_id, new.files) if new.files else {}
     if set(new.files) - set(staged):
         raise Problem(422, later("An upload is unknown, or over a day old. Upload it again."), "files")
+    if prepare:
+        await prepare()
     await _choose(hub, actor, chat, {key: name for key, name in new.choices.items() if name})
     files = [staged[ref] for ref in dict.fromkeys(new.files)]
     attached = tuple(Attachment(file.ref, file.name, size=file.size) for file in files)
@@ -240,9 +250,21 @@ async def follow(hub: Hub, actor: Actor, thread_id: Id, run_id: Id, after: str =
     """
     chat = await own_chat(hub, actor, thread_id)
     await chat_runs.report(hub, chat, str(run_id))  # a refusal comes now, and not in mid-stream
-    if not (cursor := re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9})", after or "0.0")):
+    return chat_runs.events(hub, await channel(hub, actor), chat, str(run_id), _cursor(after))
+
+
+async def send_and_follow(
+    hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "", after: str = ""
+) -> AsyncIterator[Event]:
+    chat, run_id, cursor = await own_chat(hub, actor, thread_id), run_id_for(new.key), _cursor(after)
+    await accept(hub, actor, chat, run_id, new, locale)
+    return chat_runs.events(hub, await channel(hub, actor), chat, run_id, cursor)
+
+
+def _cursor(after: str) -> tuple[int, int]:
+    if not (counts := re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9})", after or "0.0")):
         raise Problem(422, BAD_CURSOR, "after")
-    return chat_runs.events(hub, await channel(hub, actor), chat, str(run_id), (int(cursor[1]), int(cursor[2])))
+    return int(counts[1]), int(counts[2])
 
 
 async def wait(hub: Hub, actor: Actor, thread_id: Id, run_id: Id) -> Run:

@@ -2,7 +2,6 @@
 
 import posixpath
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -43,9 +42,9 @@ def _reasoning(native: dict[str, Any]) -> str:
 
 def transcribed(rows: Rows, at: float) -> list[Message]:
     """The rows of one turn, less those that only the model is meant to read."""
-    messages, counts, tools = [], Counter[str](), dict[str, str]()
+    messages, counts, tools = [], {"user": 0, "assistant": 0, "tool": 0}, dict[str, str]()
     for _, turn_id, role, body in rows:
-        if role not in ("user", "assistant", "tool") or ("note" in body and "event" not in body):
+        if role not in counts or ("note" in body and "event" not in body):
             continue
         counts[role] += 1
         message = Message(
@@ -53,13 +52,13 @@ def transcribed(rows: Rows, at: float) -> list[Message]:
         )
         if "event" in body:
             message.role, (message.name, message.text) = "event", body["event"]
-        elif role == "user":
-            message.files = [_file(path) for path in body.get("files", ())]
-        elif role == "assistant":
+        elif role == "user" and "files" in body:
+            message.files = [*map(_file, body["files"])]
+        elif role == "assistant" and ("native" in body or "calls" in body):
             message.reasoning = _reasoning(body.get("native", {}))
             message.calls = [ToolCall(id=c["id"], name=c["name"], args=c["args"]) for c in body.get("calls", ())]
             tools |= {call.id: call.name for call in message.calls}
-        else:
+        elif role == "tool":
             message.call_id, message.name = body["id"], tools.get(body["id"], "")
             message.failed, message.held = "failed" in body, "waits" in body
         messages.append(message)

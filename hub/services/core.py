@@ -55,7 +55,7 @@ def actor_of(db: Connection, config: Config, own_id: int) -> Actor | None:
     known = people.by_own_id(db, own_id)
     if not known or not (known.paired or is_admitted(db, config, known.person.id)):
         return None
-    owner = any(each.realm == accounts.TERMINAL for each in people.identities_of(db, known.person.id))
+    owner = known.realm == accounts.TERMINAL or people.is_owner(db, known.person.id)
     return Actor(known.person, own_id, known.workspace_id, owner)
 
 

@@ -93,6 +93,26 @@ async def test_a_run_is_followed_live_late_and_after_a_restart(serve, client_for
     assert rest == [*stored[2:], live[-1]]
 
 
+async def test_a_message_is_streamed_in_one_request_that_is_kept_open_and_can_be_repeated(
+    serve, client_for, model, monkeypatch
+):
+    monkeypatch.setattr("hub.api.streams.PING_SECONDS", 0.02)
+    model.play(Answer("Slow", hold=(end := asyncio.Event())))
+    client = await client_for(await serve())
+    path, body, cursor = f"{await new_thread(client)}/stream", {"text": "Go", "key": "k"}, ""
+    async with client.stream("POST", path, json=body) as stream:
+        async for line in stream.aiter_lines():
+            cursor = line[4:] if line.startswith("id: ") else cursor
+            if cursor and line == ": ping":
+                break
+    end.set()
+    rest = (await client.post(path, json=body, headers={"Last-Event-ID": cursor})).text
+    assert (re.findall(r'"role":"(\w+)"', rest), len(model.calls)) == (["assistant"], 1)
+    refused = await client.post(path, json={"text": "Again"}, headers={"Last-Event-ID": "x"})
+    assert refused.status_code == 422
+    assert len(await history(client, path.removesuffix("/stream"))) == 2
+
+
 async def test_an_approval_can_be_given_as_soon_as_it_is_asked_for(serve, client_for, model):
     model.play(write(), Answer("Written."))
     client = await client_for(await serve(agent=ASK))

@@ -48,6 +48,22 @@ def connect(client_for, closing):
     return make
 
 
+async def test_the_values_after_new_are_the_new_threads(serve, connect):
+    sdk, thread = await connect(await serve())
+    await sdk.runs.wait(thread, LEAD, input=say("ref1x"))
+    assert contents(of(await everything(sdk.runs.stream(thread, LEAD, input=say("/new"))), "values")[-1]) == []
+
+
+async def test_a_run_that_is_refused_interrupts_nothing(serve, model, connect):
+    model.play(Answer("Slow", hold=(end := asyncio.Event())))
+    sdk, thread = await connect(await serve())
+    first = await sdk.runs.create(thread, LEAD, input=say("one"))
+    with pytest.raises(errors.UnprocessableEntityError):
+        await sdk.runs.create(thread, LEAD, input=say(" "), multitask_strategy="interrupt")
+    end.set()
+    assert contents(await sdk.runs.join(thread, first["run_id"])) == ["one", "Slow"]
+
+
 async def test_threads_and_runs_on_each_database(serve, model, connect, database_url):
     sdk, other = await connect(await serve(database={"url": database_url} if database_url else {}))
     thread = str(uuid.uuid4())

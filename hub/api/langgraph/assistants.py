@@ -9,7 +9,7 @@ from hub.api.openai.wire import as_json
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
 
-router = APIRouter()
+router = APIRouter(tags=["LangGraph"])
 LEAD = "lead_agent"
 
 

@@ -13,7 +13,7 @@ from hub.api.langgraph import state
 from hub.api.langgraph.assistants import LEAD
 from hub.api.langgraph.starting import start
 from hub.api.langgraph.state import Json
-from hub.api.langgraph.streaming import Stream, failure
+from hub.api.langgraph.streaming import Stream
 from hub.api.langgraph.types import Cancelling, Joining, NewRun, RunSearch
 from hub.api.openai.attending import Attended
 from hub.api.openai.wire import as_json
@@ -22,7 +22,7 @@ from hub.services.core import Hub, Problem
 from storage import direct_history, langgraph
 from storage.direct import Chat
 
-router = APIRouter()
+router = APIRouter(tags=["LangGraph"])
 _STATUS = {"done": "success", "waiting": "success", "stopped": "interrupted", "failed": "error"}
 _FROM_ELSEWHERE = {"assistant_id": LEAD, "metadata": {}, "multitask_strategy": "enqueue", "stream_mode": ["values"]}
 
@@ -64,17 +64,7 @@ def _streamed(run: Attended, modes: Collection[str], last_event_id: str = "") ->
 
 
 async def _final_values(run: Attended, request: Request) -> Response:
-    over, db = await run.wait(request), run.hub.db
-    if error := failure(over):
-        values: Json = {"__error__": error}
-    elif over.turn:
-        thread_id = (await db.read(direct_history.turn, over.turn)).thread_id
-        values = await db.read(state.values_before, run.chat, thread_id, over.turn + 1)
-        if over.state == "waiting":
-            values["__interrupt__"] = await db.read(state.interrupts_of, run.chat, over.turn)
-    else:
-        here = await chat.own_chat(run.hub, run.actor, run.chat.uuid)  # after /new its history is another
-        values = await db.read(state.values_before, here, here.thread_id, None) | {"notice": over.text}
+    values = await run.unless_left(request, Stream(run).final_values())
     await run.leave()
     return as_json(values, headers=_whereabouts(run))
 

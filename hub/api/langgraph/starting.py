@@ -13,7 +13,7 @@ from hub.api.openai.wire import upload_images
 from hub.api.types.chat import NewMessage, NewThread
 from hub.services import chat
 from hub.services.core import Actor, Hub, Problem
-from storage import direct_history, inbox, langgraph
+from storage import direct_history, langgraph
 from storage.direct import Chat
 
 _VERDICTS = {True: "approve", "approve": "approve", False: "deny", "deny": "deny"}
@@ -94,11 +94,12 @@ async def _begin(hub: Hub, actor: Actor, here: Chat, new: NewRun) -> Attended:
     elif new.command:
         message.text = _reply(new.command, await hub.db.read(state.open_interrupts, here))
     run_id = chat.run_id_for(message.key)
-    earlier = await hub.db.read(inbox.find, here.account_id, here.uuid, run_id) if message.key else None
-    if not earlier:  # a repeated request must not stop its own run
+
+    async def prepare() -> None:
         await _make_way(hub, actor, here, new.multitask_strategy, choices)
-    await hub.db.write_unsynced(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
-    await chat.accept(hub, actor, here, run_id, message)  # which syncs both, and makes it a run
+        await hub.db.write_unsynced(langgraph.add_run, here, run_id, new.model_dump(include=_SHOWN_AGAIN))
+
+    await chat.accept(hub, actor, here, run_id, message, prepare=prepare)  # which syncs both, and makes it a run
     return Attended(hub, actor, here, run_id, stops=new.on_disconnect == "cancel")
 
 

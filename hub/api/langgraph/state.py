@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection
@@ -36,10 +37,9 @@ def as_langchain(message: Message) -> Json:
 
 def messages_before(db: Connection, thread_id: int, turn_id: int | None) -> list[Message]:
     """Those of the latest turns before that one."""
-    if not (turns := direct_history.last_turns(db, thread_id, turn_id, MOST_TURNS)):
+    if not (began := direct_history.last_starts(db, thread_id, turn_id, MOST_TURNS)):
         return []
-    began = {turn.id: turn.started_at for turn in turns}
-    by_turn = groupby(direct_history.entries(db, thread_id, turns[-1].id, turns[0].id), lambda row: row.turn_id)
+    by_turn = groupby(direct_history.entries(db, thread_id, min(began), max(began)), itemgetter(1))
     return [message for turn, rows in by_turn for message in transcribed([*rows], began.get(turn, 0))]
 
 

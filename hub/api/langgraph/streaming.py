@@ -15,6 +15,7 @@ from hub.api.langgraph import state
 from hub.api.langgraph.state import Json
 from hub.api.openai.attending import Attended
 from hub.api.types.chat import Delta, End, Message, Run, Status
+from hub.services.chat import own_chat
 from storage import direct_history
 
 _ENDED = 10**9 - 1
@@ -42,13 +43,8 @@ class Cursor(NamedTuple):
     deliveries: int = 0
 
 
-def failure(run: Run) -> Json | None:
-    failed = run.state in ("failed", "stopped")
-    return {"error": run.ending or run.state, "message": run.text or run.state} if failed else None
-
-
 class Stream:
-    def __init__(self, attended: Attended, modes: Collection[str], last_event_id: str) -> None:
+    def __init__(self, attended: Attended, modes: Collection[str] = (), last_event_id: str = "") -> None:
         self._attended, self._modes = attended, modes
         known = re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10}){4}", last_event_id)
         self._told = Cursor(*map(int, last_event_id.split("."))) if known else Cursor()
@@ -56,6 +52,12 @@ class Stream:
         self._step, self._text, self._calls, self._deliveries = 0, "", 0, 0
         self._values: Json = {"messages": []}
         self._results: list[Json] = []
+
+    async def final_values(self) -> Json:
+        """It follows the run, so that the thread's past is read while the model thinks."""
+        async for _ in self.frames():
+            pass
+        return self._values
 
     async def frames(self) -> AsyncIterator[bytes]:
         hub, chat = self._attended.hub, self._attended.chat
@@ -84,10 +86,11 @@ class Stream:
                 yield joined
 
     async def _load(self, turn_id: int | None) -> None:
-        if _WITH_STATE.intersection(self._modes):
-            db, chat = self._attended.hub.db, self._attended.chat
-            thread_id = (await db.read(direct_history.turn, turn_id)).thread_id if turn_id else chat.thread_id
-            self._values = await db.read(state.values_before, chat, thread_id, turn_id)
+        if not self._modes or _WITH_STATE.intersection(self._modes):
+            run, db = self._attended, self._attended.hub.db
+            here = run.chat if turn_id else await own_chat(run.hub, run.actor, run.chat.uuid)  # /new begins a thread
+            thread_id = (await db.read(direct_history.turn, turn_id)).thread_id if turn_id else here.thread_id
+            self._values = await db.read(state.values_before, here, thread_id, turn_id)
 
     def _frame(self, event: str, data: object) -> bytes:
         named = f"event: {event}\nid: {'.'.join(map(str, self._told))}\n"
@@ -193,12 +196,15 @@ class Stream:
         self._step = _ENDED
         if interrupts:
             yield from self._in_mode(_UPDATE, "updates", {"__interrupt__": interrupts})
-            yield from self._in_mode(_VALUES, "values", self._values | {"__interrupt__": interrupts})
-        if error := failure(run):
-            yield from self._at(_LAST, "error", error)
+            self._values["__interrupt__"] = interrupts
+            yield from self._in_mode(_VALUES, "values", self._values)
+        if run.state in ("failed", "stopped"):
+            self._values = {"__error__": {"error": run.ending or run.state, "message": run.text or run.state}}
+            yield from self._at(_LAST, "error", self._values["__error__"])
             return
         if not run.turn:
-            yield from self._in_mode(_VALUES, "values", self._values | {"notice": run.text})
+            self._values["notice"] = run.text
+            yield from self._in_mode(_VALUES, "values", self._values)
         yield from self._at(_LAST, "end", None)
 
 

@@ -19,7 +19,7 @@ from hub.services.core import Actor, Hub, Problem
 from storage import direct, langgraph
 from storage.direct import Chat
 
-router = APIRouter()
+router = APIRouter(tags=["LangGraph"])
 
 
 def _thread(db: Connection, here: Chat, fields: Collection[str] = ()) -> Json:

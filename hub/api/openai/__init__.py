@@ -101,7 +101,7 @@ async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) 
     answer = Answer(attended)
     if asked.stream:
         return attended.stream(_chunks(request, answer, head, usage=asked.stream_options.include_usage))
-    await attended.wait(request)
+    await attended.unless_left(request, attended.wait())  # or the text of a failed attempt would be in it
     try:
         message = {"role": "assistant", "content": "".join([piece async for piece in answer.pieces()])}
     except Problem as problem:

@@ -6,14 +6,15 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
 from fastapi import Request
 from sqlalchemy import Connection
-from sse_starlette import EventSourceResponse
 from starlette.background import BackgroundTask
+from starlette.requests import ClientDisconnect
 
 from agent.memory.toolset import Memory
+from hub.api.streams import EventStream, while_connected
 from hub.api.types.chat import Event, Run, Stored
 from hub.services import chat, chat_runs
 from hub.services.chat_erasing import erase
@@ -21,6 +22,7 @@ from hub.services.core import Actor, Hub, Problem
 from storage import choices, conversations, direct, langgraph, scopes
 from storage.direct import Chat
 
+T = TypeVar("T")
 KEPT_SECONDS = 86400
 TIDY_SECONDS, SWEEP_SECONDS = 0.002, 0.1  # the answer goes first
 _sweeping: set[int] = set()
@@ -54,24 +56,19 @@ class Attended:
     async def events(self) -> AsyncIterator[Event]:
         return chat_runs.events(self.hub, await chat.channel(self.hub, self.actor), self.chat, self.run_id, (0, 0))
 
-    async def wait(self, request: Request) -> Run:
-        async def hung_up() -> None:
-            while (await request.receive())["type"] != "http.disconnect":
-                pass
-            patience.reschedule(0)
+    async def wait(self) -> Run:
+        with (await chat.channel(self.hub, self.actor)).watch(self.chat.uuid) as watcher:
+            return await chat_runs.wait(self.hub, watcher, self.chat, self.run_id)
 
-        with suppress(TimeoutError), (await chat.channel(self.hub, self.actor)).watch(self.chat.uuid) as watcher:
-            async with asyncio.timeout(None) as patience:
-                leaving = asyncio.create_task(hung_up())
-                try:
-                    return await chat_runs.wait(self.hub, watcher, self.chat, self.run_id)
-                finally:
-                    leaving.cancel()
-        await self.leave()
-        raise Problem(499, "The client went away.")
+    async def unless_left(self, request: Request, waiting: Awaitable[T]) -> T:
+        try:
+            return await while_connected(request.receive, waiting)
+        except ClientDisconnect:
+            await self.leave()
+            raise Problem(499, "The client went away.") from None
 
-    def stream(self, frames: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> EventSourceResponse:
-        return EventSourceResponse(frames, headers=headers, background=BackgroundTask(self.leave), sep="\n")
+    def stream(self, frames: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> EventStream:
+        return EventStream(frames, headers=headers, background=BackgroundTask(self.leave))
 
     async def leave(self) -> None:
         if self.stops or self.discards:

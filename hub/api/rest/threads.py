@@ -3,16 +3,16 @@
 import mimetypes
 import os
 import posixpath
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterator
 from typing import Annotated, BinaryIO
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.responses import FileResponse
-from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.types import Receive, Scope, Send
 
 from hub.api.auth import Me, TheHub
+from hub.api.streams import EventStream
 from hub.api.types import chat as types
 from hub.api.types.paging import PAGE_SIZE, Id, Limit, Page
 from hub.services import chat, chat_branching, chat_files, chat_hints
@@ -28,6 +28,7 @@ async def _locale(request: Request) -> str:
 
 
 Locale = Annotated[str, Depends(_locale)]
+Resuming = Annotated[str, Header()]
 
 
 @router.post("", status_code=201)
@@ -78,6 +79,14 @@ async def send_message(
     return await (chat.ask if wait else chat.send)(hub, me, thread, new, locale)
 
 
+@router.post("/{thread}/stream", response_class=EventStream)
+async def stream_message(
+    hub: TheHub, me: Me, thread: UUID, new: types.NewMessage, locale: Locale, last_event_id: Resuming = ""
+) -> EventStream:
+    """Sends a message, and answers with its run's events. To resume, repeat it with the same `key`."""
+    return EventStream(_frames(await chat.send_and_follow(hub, me, thread, new, locale, last_event_id)))
+
+
 @router.get("/{thread}/turns/{turn}/subagents")
 async def list_subagents(hub: TheHub, me: Me, thread: UUID, turn: Id) -> list[types.Subagent]:
     return await chat.subagents(hub, me, thread, turn)
@@ -89,20 +98,24 @@ async def get_run(hub: TheHub, me: Me, thread: UUID, run: str, wait: bool = Fals
 
 
 async def _following(
-    hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Annotated[str, Header()] = ""
+    hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = ""
 ) -> AsyncIterator[types.Event]:
     return await chat.follow(hub, me, thread, run, last_event_id)
 
 
-# As a dependency, it can refuse before the stream begins.
 Following = Annotated[AsyncIterator[types.Event], Depends(_following)]
 
 
-@router.get("/{thread}/runs/{run}/events", response_class=EventSourceResponse)
-async def follow_run(events: Following) -> AsyncIterable[ServerSentEvent]:
-    """Events named delta, status, message and end, from the run's start or from Last-Event-ID."""
+async def _frames(events: AsyncIterator[types.Event]) -> AsyncIterator[bytes]:
     async for event in events:
-        yield ServerSentEvent(data=event, event=event.type, id=event.cursor if event.type == "message" else None)
+        cursor = f"id: {event.cursor}\n" if event.type == "message" else ""
+        yield f"event: {event.type}\n{cursor}data: {event.model_dump_json()}\n\n".encode()
+
+
+@router.get("/{thread}/runs/{run}/events", response_class=EventStream)
+async def follow_run(events: Following) -> EventStream:
+    """Events named delta, status, message and end, from the run's start or from Last-Event-ID."""
+    return EventStream(_frames(events))
 
 
 @router.post("/{thread}/runs/{run}/stop")
