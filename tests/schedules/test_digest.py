@@ -77,3 +77,17 @@ async def test_a_digest_is_no_news_in_the_channel_that_it_reads(serve, slack, mo
         await hub.idle()
     assert [row["state"] for row in hub.rows("SELECT state FROM schedule_runs")] == ["ran", "quiet"]
     assert len(model.calls) == len(slack.bubbles["9"]) == 1
+
+
+async def test_channel_and_me_on_feishu_as_destinations_of_the_command(serve, running, slack, model, clock):
+    feishu = await running(Feishu())
+    slack.room("9", "eng", ["1", "2"])
+    hub = await serve(slack, feishu, timezone="UTC")
+    await link(slack, feishu, "6")
+    await slack.say("9", "1", "!schedule at 9am write it --to channel, me on feishu", group=True)
+    await until(lambda: hub.rows("SELECT 1 FROM schedules"))
+    model.play(Answer("Today: rain"))
+    await clock.reach(hub, "2027-03-01 09:00")
+    [post] = [each for each in slack.posts("9") if "Today: rain" in str(each)]
+    assert "thread_ts" not in post
+    assert texts(feishu, "6")[-1] == "Today: rain"

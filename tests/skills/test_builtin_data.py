@@ -116,6 +116,26 @@ async def test_bad_files_and_queries_get_their_cause(chat):
     assert [cause for cause, line in zip(causes, lines, strict=False) if cause in line] == causes
 
 
+OVERRIDES = [
+    ("a,b\n김,1".encode("cp949"), "--encoding cp949", "김 | 1"),
+    ("a,b\nŁódź,1".encode("cp1250"), "--encoding cp1250", "Łódź | 1"),
+    ("a,b\nx,01/02/2024", "--dates mdy", "x | 2024-01-02"),
+    ("a;b\nx;1.234", "--decimal .", "x | 1.234"),
+    ("a,b\nShell,1\nTotal,5\nBP,2", "--totals drop", "Shell | 1\nBP | 2"),
+    *((f"a{mark}b\nx y{mark}1", f"--delimiter '{mark}'", "x y | 1") for mark in ",;|"),
+    ("a\tb\nx,y\t1", "--delimiter tab", "x,y | 1"),
+    ("a,b\nx,y", "--delimiter none", "a,b\nx,y"),
+    (workbook(Sales=ROWS, Staff=[["name", "age"], ["Li", 30]]), "--sheet Staff", "name | age\nLi | 30"),
+]
+
+
+async def test_each_option_overrides_what_would_be_guessed(chat):
+    commands = [f"{DATA} query {n} {option} 2>/dev/null; echo ===" for n, (_, option, _) in enumerate(OVERRIDES)]
+    ran = await chat.bash("\n".join(commands), {str(n): each[0] for n, each in enumerate(OVERRIDES)})
+    for (_, option, rows), output in zip(OVERRIDES, ran.output.split("===")[:-1], strict=True):
+        assert output.strip().endswith(rows), option
+
+
 async def test_sheets_are_tables_that_can_be_joined(chat):
     book = workbook(Sales=ROWS, Staff=[["region", "name"], ["华东地区", "Li"], [None, "Wu"]])
     sql = "SELECT name, median(revenue) AS m FROM Sales JOIN Staff USING (region) GROUP BY 1"

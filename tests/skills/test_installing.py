@@ -1,11 +1,14 @@
 import base64
 import json
+import ssl
 import stat
 import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
+import trustme
+from aiohttp import web
 
 from skills.format import SkillError
 from skills.shelf import Shelf
@@ -13,6 +16,7 @@ from skills.sources import read_source
 from tests.harness import reply
 from tests.programs import program
 from tests.simulators.model import Answer
+from tests.simulators.proxy import Proxy
 from tests.skills.making import make_skill, serve_with, skill_text, turn
 
 MAIN = {"notes/SKILL.md": skill_text("notes")}
@@ -184,6 +188,51 @@ def test_a_git_repository_is_read_without_running_anything(tmp_path, monkeypatch
     with pytest.raises(SkillError, match="git failed"):
         read_source((tmp_path / "absent").as_uri())
     assert not (tmp_path / "ran").exists()
+
+
+class GitServer:
+    """Serves one repository over https, under a certificate authority of its own."""
+
+    def __init__(self, repository):
+        self.repository, self.authority = repository, trustme.CA()
+
+    async def start(self):
+        self.authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        self._runner = web.ServerRunner(web.Server(self._upload))
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}/pack.git"
+
+    async def stop(self):
+        await self._runner.cleanup()
+
+    async def _upload(self, request):
+        command, head, kind = ["git", "upload-pack", "--stateless-rpc", self.repository], b"", "result"
+        if request.method == "GET":
+            command, head, kind = (
+                [*command, "--advertise-refs"],
+                b"001e# service=git-upload-pack\n0000",
+                "advertisement",
+            )
+        body = subprocess.run(command, input=await request.read(), capture_output=True).stdout
+        return web.Response(body=head + body, content_type=f"application/x-git-upload-pack-{kind}")
+
+
+async def test_part_of_a_pack_is_installed_over_https_through_a_proxy(serve, running, tmp_path):
+    hub, proxy = await serve(start=False), await running(Proxy())
+    for name in ("mail", "shared", "other"):
+        make_skill(tmp_path / "pack", name)
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "Add"]):
+        subprocess.run([program("git"), *words], cwd=tmp_path / "pack", env=hub.env, check=True, capture_output=True)
+    server = await running(GitServer(tmp_path / "pack"))
+    install = "skills", "install", f"{server.url}#main", "--only", "mail", "--only", "shared"
+    assert "certificate" in (await hub.cli(*install))[2]
+
+    server.authority.cert_pem.write_to_path(bundle := tmp_path / "ca.pem")
+    hub.env |= {"HTTPS_PROXY": proxy.url, "GIT_SSL_CAINFO": str(bundle)}
+    code, _, errors = await hub.cli(*install)
+    assert (code, installed(hub.home), bool(proxy.targets)) == (0, ["mail", "shared"], True), errors
 
 
 def test_a_skill_is_scanned_again_once_it_changes(tmp_path):
