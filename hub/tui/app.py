@@ -132,14 +132,14 @@ class Workbench(App[None]):
     async def _catch_up(self) -> None:
         with suppress(HubbubError):  # nobody asked, and the next message will tell
             for message in (await self._client.history(self.thread, limit=2)).items:
-                if message.role != "user":
+                if message.role != "user" or message.turn:  # a command that was sent from here is on show already
                     self._transcript.add(message)
             await self._refresh()
 
     def on_prompt_sent(self, sent: Prompt.Sent) -> None:
         self._next(self._send, sent.text)
 
-    async def _send(self, text: str) -> None:
+    async def _send(self, text: str, label: str = "") -> None:
         try:
             self.thread = self.thread or (await self._client.create_thread()).id
             run = await self._client.send(text, thread=self.thread, model=self._model)
@@ -148,7 +148,7 @@ class Workbench(App[None]):
             raise
         finally:
             self._model = ""
-        self._transcript.say(text)
+        self._transcript.say(label or text)
         self._start_following(run)
 
     def _start_following(self, run: Run) -> None:
@@ -166,7 +166,9 @@ class Workbench(App[None]):
                         transcript.write(key, written[key])
                     case Status():
                         self._status.update(plain(event.text.strip().rpartition("\n")[2] or "Working…"))
-                    case Stored() if event.message.role != "user":  # shown when it was sent
+                    case Stored() if event.message.role == "user":  # shown when it was sent
+                        transcript.seen.add(event.message.id)
+                    case Stored():
                         transcript.add(event.message)
         finally:
             del runs[run.id]
@@ -175,7 +177,7 @@ class Workbench(App[None]):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         if isinstance(button := event.button, Reply):
             button.query_ancestor(".buttons", Widget).disabled = True
-            self._next(self._send, button.command)
+            self._next(self._send, button.command, str(button.label))
         elif isinstance(button, Save):
             self._next(self._save, button.file)
         self._prompt.focus()

@@ -17,10 +17,7 @@ from hub.tui.transcript import plain
 
 
 class Prompt(TextArea):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("enter", "send", "Send"),
-        ("ctrl+j", "new_line", "New line"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [("ctrl+j", "new_line", "New line")]
 
     @dataclass
     class Sent(Message):

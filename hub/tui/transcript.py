@@ -10,7 +10,6 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Button, Collapsible, Markdown, Static
 
-from agent.prompt import AWAITING_APPROVAL
 from hub.api.types.chat import File, Message, ToolCall
 from hub.cli.chat import CONTROL
 
@@ -80,7 +79,7 @@ class ToolCard(Fold):
         super().__init__(f"… {self._call}", json.dumps(call.args, ensure_ascii=False, indent=2), "")
 
     def finish(self, result: Message) -> None:
-        mark = "?" if result.text == AWAITING_APPROVAL else "✗" if result.failed else "✓"
+        mark = "?" if result.held else "✗" if result.failed else "✓"
         self.name_as(f"{mark} {self._call}")
         self.set_class(result.failed, "failed")
         self.parts[1].update(_clipped(result.text))
@@ -101,7 +100,7 @@ class Save(Button):
 class Transcript(VerticalScroll, can_focus=False):
     def __init__(self) -> None:
         super().__init__()
-        self._seen: set[str] = set()
+        self.seen: set[str] = set()
         self._prose: dict[str, Prose] = {}
         self._cards: dict[str, ToolCard] = {}
 
@@ -119,9 +118,9 @@ class Transcript(VerticalScroll, can_focus=False):
         self.anchor()
 
     def add(self, message: Message) -> None:
-        if message.id in self._seen:
+        if message.id in self.seen:
             return
-        self._seen.add(message.id)
+        self.seen.add(message.id)
         match message.role:
             case "user" | "event":
                 self.say("\n".join([message.text, *(f"+ {file.name}" for file in message.files)]).strip())

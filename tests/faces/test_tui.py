@@ -76,6 +76,7 @@ async def test_a_tool_is_approved_and_its_file_saved_without_overwriting(serve, 
         await sees(pilot, "? write_file")
         await press(pilot, "Approve")
         await sees(pilot, "✓ write_file  /mnt/user-data/outputs/plan.md")
+        await sees(pilot, "▌ Approve ")
         await press(pilot, "Save plan.md")
         await sees(pilot, "Saved")
         await press(pilot, "Save plan.md")
@@ -147,7 +148,8 @@ async def test_an_answer_in_progress_is_resumed_and_shown_once(serve, model, mon
             await sees(pilot, "ack1x")
             await client.chat("ref2x", thread=run.thread_id)
             await sees(pilot, "ack2x")
-            assert [screen(pilot).count(each) for each in ("First words", "ack1x", "▌ Begin")] == [1, 1, 1]
+            once = ("First words", "ack1x", "▌ Begin", "▌ ref1x", "▌ ref2x")
+            assert [each for each in once if screen(pilot).count(each) != 1] == []
 
 
 async def test_a_refused_message_stays_in_the_prompt(serve):
