@@ -7,11 +7,19 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
+from commands.voice import later
 from hub.api.errors import invalid
 from hub.console.rendering import redirect
 from hub.services.core import Problem
 
 M = TypeVar("M", bound=BaseModel)
+# In place of pydantic's own words, which are English and speak of types and patterns.
+_PLAINLY = dict.fromkeys(("missing", "string_too_short"), later("Fill this in.")) | {
+    "string_too_long": later("Use at most {max_length} characters."),
+    "string_pattern_mismatch": later("This is not written as it should be."),
+    "greater_than_equal": later("The least is {ge}."),
+    "less_than_equal": later("The most is {le}."),
+}
 
 
 def parsed(kind: type[M], typed: Mapping[str, Any]) -> M:
@@ -19,7 +27,10 @@ def parsed(kind: type[M], typed: Mapping[str, Any]) -> M:
     try:
         return kind.model_validate({name: value for name, value in typed.items() if value != ""})
     except ValidationError as error:
-        raise invalid(error.errors()) from None
+        first, problem = error.errors()[0], invalid(error.errors())
+        if words := _PLAINLY.get(first["type"]):
+            problem = Problem(422, words, problem.field, **first.get("ctx", {}))
+        raise problem from None
 
 
 async def submit(

@@ -25,7 +25,8 @@ async def test_a_conversation_with_an_upload_and_an_approval(serve, browser_for,
     await expect(page.locator("#text")).to_have_value("Sum this up")
     await page.set_input_files("#picker", {"name": "notes.txt", "mimeType": "text/plain", "buffer": b"facts"})
     await page.press("#text", "Enter")
-    await page.get_by_role("button", name="Approve").click()
+    await page.get_by_role("button", name="Approve").press("Enter")
+    await expect(page.locator("#text")).to_be_focused()
     await expect(page.locator("#draft strong")).to_have_text("ready")
     end.set()
     await page.locator(".message.file").get_by_role("button", name="Preview").click()
@@ -59,3 +60,20 @@ async def test_a_message_full_of_html_stays_text(serve, browser_for, model):
     await page.get_by_role("button", name="Edit").click()
     await send(page, "Again")
     await expect(page.locator("#log .assistant > .prose")).to_have_text("Second try")
+
+
+async def test_dictation_adds_to_the_draft(serve, browser_for):
+    page = await browser_for(await serve())
+    # Chromium's own recogniser would send the sound to Google.
+    await page.add_init_script(
+        "window.SpeechRecognition = class { start() { window.ear = this } stop() { ear.onend() } }"
+    )
+    await page.goto("/chat")
+    await page.fill("#text", "Please")
+    await (button := page.get_by_role("button", name="Dictate")).click()
+    results = [[{"transcript": words}] for words in ("say", " hello", "你好", "世界")]
+    await page.evaluate("(results) => ear.onresult({ results: results.slice(0, 1), resultIndex: 0 })", results)
+    await page.evaluate("(results) => ear.onresult({ results, resultIndex: 1 })", results)
+    await expect(page.locator("#text")).to_have_value("Please say hello 你好世界")
+    await button.click()
+    await expect(button).to_have_attribute("aria-pressed", "false")

@@ -1,7 +1,11 @@
+import re
+from zipfile import ZipFile
+
 import pytest
+from playwright.async_api import expect
 
 from tests.faces.managing import person_id, team
-from tests.harness import reply, until
+from tests.harness import PATIENCE, reply, until
 from tests.hub.test_delivery import refusing
 from tests.schedules.conftest import Feeds
 from tests.simulators.model import Answer
@@ -98,3 +102,29 @@ async def test_a_refused_form_keeps_what_was_typed_and_marks_the_field(
     assert bad in refused.text
     saved = await visitor.post(path, data=good)
     assert (saved.status_code, then in saved.text) == (200, True)
+
+
+async def test_a_refusal_is_in_plain_words_and_the_readers_language(serve, visitor_for):
+    visitor = await visitor_for(await serve())
+    for path, typed, words in (
+        ("/tokens", {"name": "  "}, "请填写此项"),
+        ("/agents", {"name": "two words"}, "格式不正确"),
+        ("/people/1/budget", {"tokens": "-5"}, "不能小于 0"),
+        ("/settings/models/new", {}, "ollama"),  # about a field that the form does not have
+    ):
+        refused = (await visitor.post(path, data=typed, headers={"Accept-Language": "zh"})).text
+        assert [words in each for each in re.findall(r'role="alert">([^<]+)', refused)] == [True]
+
+
+async def test_a_refused_skill_stays_chosen_for_another_try(serve, browser_for, tmp_path):
+    with ZipFile(archive := tmp_path / "hi.zip", "w") as packed:
+        packed.writestr("hi/SKILL.md", "---\nname: hi\ndescription: Greets\n---\nSay hi.")
+    page = await browser_for(await serve())
+    await page.goto("/skills")
+    for outcome in ("Installed.", "a skill named hi already"):
+        await page.set_input_files("[name=archive]", archive)
+        await page.get_by_role("button", name="Scan and install").click()
+        await expect(page.get_by_text(outcome)).to_be_in_viewport(timeout=PATIENCE * 1000)
+    await page.get_by_role("checkbox").check()
+    await page.get_by_role("button", name="Scan and install").click()
+    await page.get_by_text("Installed.").wait_for()

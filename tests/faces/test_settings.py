@@ -1,7 +1,9 @@
+import html
 import re
 
 import yaml
 
+from hub.config.schema import adapter, platforms
 from tests.harness import reply, until
 from tests.simulators.model import Answer, Model
 from tests.simulators.telegram import Telegram
@@ -28,9 +30,12 @@ async def test_a_newcomer_goes_from_the_printed_link_to_a_first_answer(serve, mo
     await page.keyboard.press("Enter")
 
     await page.get_by_role("button", name="Another server").click()
-    await page.get_by_label("Base URL").fill(model.url)
+    await page.get_by_label("Base URL").fill(f"{model.url}/slip")
     await page.get_by_label("API key").fill("sk-fake-999")
     await page.get_by_role("button", name="Check and save").click()
+    await page.get_by_text("The server lists no models").wait_for()
+    await page.get_by_label("Base URL").fill(model.url)
+    await page.keyboard.press("Enter")
 
     await page.get_by_role("button", name="Telegram").click()
     await page.get_by_text("More settings").click()
@@ -41,6 +46,8 @@ async def test_a_newcomer_goes_from_the_printed_link_to_a_first_answer(serve, mo
         if token != telegram.token:
             await page.get_by_text("The check failed").wait_for()
             assert await page.get_by_label("api_base").input_value() == telegram.url
+            assert await page.locator("[aria-invalid=true]").input_value() == token
+    assert "sk-fake-999" in (hub.home / ".env").read_text()
     assert "now the admin" in await reply(telegram, "1", await page.locator("code.copy").inner_text())
     await page.locator("code.copy").wait_for(state="detached")
     assert "ack1x" in await reply(telegram, "1", "ref1x")
@@ -61,6 +68,7 @@ async def test_wechat_connects_by_its_qr_code(serve, running, browser_for):
         await page.get_by_label(key).fill(wechat.settings()[key])
     await page.get_by_role("button", name="Connect").click()
     await page.get_by_alt_text("QR code").wait_for()
+    assert await page.get_by_label("api_base").input_value() == wechat.url  # for another try, should this one fail
     await page.get_by_label("The digits").fill("4417")
     await page.keyboard.press("Enter")
     await page.get_by_text("Connected").wait_for()
@@ -68,6 +76,16 @@ async def test_wechat_connects_by_its_qr_code(serve, running, browser_for):
     assert TOKEN in (hub.home / ".env").read_text()
     await wechat.say("1", "1", "ref1x")
     await wechat.wait_for("1", "ack1x")
+
+
+async def test_the_steps_in_chinese_name_what_the_english_ones_do(serve, visitor_for):
+    visitor = await visitor_for(await serve())
+    for platform in platforms():
+        page = (await visitor.get(f"/settings/channels/{platform}", headers={"Accept-Language": "zh"})).text
+        steps, english = html.unescape(page.partition('lang="zh" class="steps"')[2]), adapter(platform).setup_steps
+        named = re.findall(r"(?<=[ ]`)[^`\n]+(?=`)|https://[\w./]+|(?<=```yaml\n)[^`]+", english)
+        assert [each for each in named if each not in steps] == []
+        assert steps.count("<li>") == len(re.findall(r"(?m)^\d\. ", english))
 
 
 async def test_u1_saving_keeps_comments_and_references(serve, telegram, model, client_for):

@@ -1,15 +1,17 @@
 """Settings, which are also the steps of a first run."""
 
+from functools import partial
 from typing import Any
 
 import segno
 from fastapi import APIRouter, Request, Response
+from starlette.datastructures import FormData
 
 from hub.api.auth import Owner, TheHub
-from hub.api.types.settings import Answer, ChannelChange, General, ModelChange, Name
+from hub.api.types.settings import Answer, ChannelChange, Connection, General, ModelChange, Name
 from hub.config.drafting import HOSTED, SERVERS
 from hub.config.schema import platforms
-from hub.console.forms import parsed
+from hub.console.forms import parsed, submit
 from hub.console.rendering import page, redirect
 from hub.services import connecting, settings
 from hub.services.core import Actor, Hub, Problem
@@ -44,28 +46,25 @@ async def set_general(request: Request, hub: TheHub, actor: Owner) -> Response:
     return await _overview(request, hub, actor, saved=True)
 
 
-@router.api_route("/models/{name}", methods=["GET", "POST"])
-async def edit_model(request: Request, hub: TheHub, actor: Owner, name: Name, provider: str = "") -> Response:
-    typed, problem = await request.form(), None
-    if request.method == "POST":
-        try:
-            await settings.save_model(hub, actor, name, parsed(ModelChange, {**typed, "provider": provider}))
-            return redirect(request, "/settings")
-        except Problem as refused:
-            problem = refused
+async def _model(request: Request, hub: Hub, actor: Actor, name: str, provider: str, **values: Any) -> Response:
     models = (await settings.setup(hub, actor)).models
     known = {"base_url": SERVERS.get(provider, ""), "model": HOSTED.get(provider, {}).get("model", "")}
-    return page(
-        request,
-        "settings_model.html",
-        problem.status if problem else 200,
-        name=name,
-        model=next((each for each in models if each.name == name), known),
-        hosted=provider in HOSTED,
-        default=not models or models[0].name == name,
-        problem=problem,
-        typed=typed,
-    )
+    model, default = next((each for each in models if each.name == name), known), not models or models[0].name == name
+    values |= {"name": name, "model": model, "hosted": provider in HOSTED, "default": default}
+    return page(request, "settings_model.html", **values)
+
+
+@router.get("/models/{name}")
+async def model_form(request: Request, hub: TheHub, actor: Owner, name: Name, provider: str = "") -> Response:
+    return await _model(request, hub, actor, name, provider)
+
+
+@router.post("/models/{name}")
+async def save_model(request: Request, hub: TheHub, actor: Owner, name: Name, provider: str = "") -> Response:
+    async def act(typed: FormData) -> None:
+        await settings.save_model(hub, actor, name, parsed(ModelChange, {**typed, "provider": provider}))
+
+    return await submit(request, act, partial(_model, request, hub, actor, name, provider), "/settings")
 
 
 @router.post("/models/{name}/remove")
@@ -79,35 +78,32 @@ async def channel_form(request: Request, hub: TheHub, actor: Owner, name: Name, 
     return page(request, "settings_channel.html", channel=await connecting.form(hub, actor, name, platform))
 
 
-@router.post("/channels/{name}")
-async def connect_channel(request: Request, hub: TheHub, actor: Owner, name: Name, platform: str = "") -> Response:
-    values = dict(typed := await request.form())
-    given = {"platform": platform, "reuse_secrets": values.pop("reuse_secrets", False), "values": values}
-    try:
-        await connecting.connect(hub, actor, name, parsed(ChannelChange, given))
-    except Problem as problem:
-        problem.field = problem.field.removeprefix("values.")
-        channel = await connecting.form(hub, actor, name, platform)
-        return page(request, "settings_channel.html", problem.status, channel=channel, problem=problem, typed=typed)
-    return redirect(request, f"/settings/channels/{name}/connection")
-
-
-@router.get("/channels/{name}/connection")
-async def follow_connection(request: Request, hub: TheHub, actor: Owner, name: Name) -> Response:
-    try:
-        connection = await connecting.progress(hub, actor, name)
-    except Problem as problem:
-        return page(request, "settings_connection.html", problem.status, name=name, problem=problem)
+def _progress(request: Request, template: str, connection: Connection, **values: Any) -> Response:
     if connection.state == "connected" and not connection.said:
         return redirect(request, "/settings")
     qr = connection.qr and segno.make(connection.qr, micro=False).svg_data_uri(scale=6, light="white")
-    return page(request, "settings_connection.html", name=name, connection=connection, qr=qr)
+    return page(request, template, name=connection.name, connection=connection, qr=qr, **values)
 
 
-@router.post("/channels/{name}/connection")
-async def answer_question(request: Request, hub: TheHub, actor: Owner, name: Name) -> Response:
-    await connecting.progress(hub, actor, name, parsed(Answer, await request.form()).text)
-    return redirect(request, f"/settings/channels/{name}/connection")
+@router.post("/channels/{name}")
+async def connect_channel(request: Request, hub: TheHub, actor: Owner, name: Name, platform: str = "") -> Response:
+    values, channel = dict(typed := await request.form()), await connecting.form(hub, actor, name, platform)
+    given = {"platform": platform, "reuse_secrets": values.pop("reuse_secrets", False), "values": values}
+    try:
+        connection = await connecting.connect(hub, actor, name, parsed(ChannelChange, given))
+    except Problem as problem:
+        problem.field = problem.field.removeprefix("values.")
+        return page(request, "settings_channel.html", problem.status, channel=channel, problem=problem, typed=typed)
+    return _progress(request, "settings_channel.html", connection, channel=channel, typed=typed)
+
+
+@router.api_route("/channels/{name}/connection", methods=["GET", "POST"])
+async def follow_connection(request: Request, hub: TheHub, actor: Owner, name: Name) -> Response:
+    try:
+        answer = parsed(Answer, await request.form()).text if request.method == "POST" else None
+        return _progress(request, "settings_connection.html", await connecting.progress(hub, actor, name, answer))
+    except Problem as problem:
+        return page(request, "settings_connection.html", problem.status, name=name, problem=problem)
 
 
 @router.post("/channels/{name}/off")

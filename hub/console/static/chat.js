@@ -53,8 +53,10 @@ async function load() {
   if (!fresh.getElementById("about")) return location.reload(); // signed out
   document.title = fresh.title;
   Object.assign($("#about").dataset, fresh.getElementById("about").dataset);
+  const focused = $(":focus-visible");
   keepingToTheEnd(() => ["about", "threads", "log", "live"].forEach((id) => update($(`#${id}`), fresh.getElementById(id))));
   follow();
+  if (focused && (!focused.isConnected || focused.hidden)) text.focus(); // a button that was pressed by key is gone
 }
 
 function refresh() {
@@ -84,6 +86,13 @@ function write(value) {
   text.value = value;
   text.focus();
   typed();
+}
+
+// Unlike setting the value, this can be undone.
+function replaceDraft(value) {
+  text.focus();
+  text.select();
+  document.execCommand("insertText", false, value);
 }
 
 function typed() {
@@ -155,7 +164,7 @@ const actions = {
     write(text.value.startsWith(words) ? text.value.slice(words.length) : text.value); // they may have typed on
   },
   press: (button) => say(button.dataset.text),
-  fill: (button) => write(button.dataset.text),
+  fill: (button) => replaceDraft(button.dataset.text),
   stop: () => call("POST", `${api}/runs/${encodeURIComponent($("#about").dataset.run)}/stop`).then(refresh),
   attach: () => $("#picker").click(),
   detach: (button) => (attached.delete(button), button.remove()),
@@ -178,6 +187,7 @@ const actions = {
   },
   async panel(button) {
     panel.querySelector("article > div").innerHTML = await call("GET", button.dataset.url);
+    panel.close(); // so that one which is open already takes the focus again
     panel.showModal();
   },
   save: (button) => call("PUT", button.dataset.url, { text: $("#source").value }).then(() => panel.close()),
@@ -188,15 +198,15 @@ const actions = {
     if (!text.value.trim()) return;
     await makeThread();
     const before = text.value, polished = await call("POST", `${api}/polish`, { text: before });
-    if (text.value !== before) return;
-    text.focus();
-    text.select();
-    document.execCommand("insertText", false, polished.text); // unlike setting the value, this can be undone
+    if (text.value === before) replaceDraft(polished.text);
   },
   dictate(button) {
     if (listening) return listening.stop();
     listening = Object.assign(new Recognition(), { lang: navigator.language, continuous: true });
-    listening.onresult = (event) => write(text.value + event.results[event.resultIndex][0].transcript);
+    listening.onresult = ({ results, resultIndex }) => {
+      for (const [{ transcript }] of [...results].slice(resultIndex)) // Chinese takes no space between phrases
+        write(text.value + (/[^\s\u3000-\uffff]$/.test(text.value) ? " " : "") + transcript.trim());
+    };
     listening.onerror = (event) => complain(new Error(`${button.textContent}: ${event.error}`));
     listening.onend = () => ([listening, button.ariaPressed] = [null, false]);
     listening.start();
