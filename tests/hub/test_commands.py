@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,6 +64,12 @@ async def test_with_no_model_commands_work_and_say_how_to_add_one(serve, telegra
     await serve(telegram, models=[])
     assert "hubbub setup" in await reply(telegram, "1", "hello")
     assert "/new: Start a fresh thread" in await reply(telegram, "1", "/help")
+
+
+async def test_help_has_the_two_everyday_commands_first_and_the_rest_by_name(serve, telegram):
+    await serve(telegram)
+    names = re.findall(r"(?m)^\W+/(\w+)", await reply(telegram, "1", "/help"))
+    assert names == ["new", "stop", "agent", *sorted(names[3:])]
 
 
 async def test_the_menu_is_published_in_each_language(serve, telegram):
