@@ -63,9 +63,9 @@ def text_of(data: bytes) -> str | None:
     """Any file that a person saved, or None if it is not text. Blocks."""
     import chardet
 
-    uncoloured = data.replace(b"\x1b", b" ")  # a log's colour codes would count as binary
-    encoding = chardet.detect(uncoloured, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    return text if encoding and "\0" not in (text := data.decode(encoding, "replace")) else None
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    text = data.decode(encoding or "utf-8", "replace")  # it takes a coloured log for binary
+    return None if "\0" in text else text
 
 
 def decode(data: bytes) -> str:

@@ -15,7 +15,7 @@ import pypdf
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from pptx.chart.data import CategoryChartData
@@ -188,7 +188,9 @@ async def test_text_as_people_save_it(text, encoding):
     assert await to_text(text.encode(encoding), "a.csv") == text
 
 
-@given(st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff") | st.sampled_from("\t\r\n")))
+@given(st.text(st.characters(codec="utf-8", min_codepoint=1, exclude_characters="\ufeff")))
+@example("OTTO,12\n")  # as a font file begins
+@example("50%\b\b\b100%")
 def test_utf8_is_never_changed(text):
     assert text_of(text.encode()) == text
 
