@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,8 @@ def as_written(text: str, url: URL) -> URL:
     return URL.build(scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True)
 
 
-def ca_bundle() -> str | None:
-    return next(filter(None, map(os.environ.get, CA_VARIABLES)), None)
+def ca_bundle(env: Mapping[str, str] | None = None) -> str | None:
+    return next(filter(None, map((env or os.environ).get, CA_VARIABLES)), None)
 
 
 @cache

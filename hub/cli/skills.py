@@ -66,10 +66,9 @@ def install(
 ) -> None:
     """Scan and install the skills in a folder, a .skill or zip archive, or a git URL (URL#branch for a branch)."""
     from skills.shelf import Shelf
-    from skills.sources import read_source
 
     with _failing("nothing was installed: "):
-        _examine(bundles := read_source(source, only or ()), second_opinion)
+        _examine(bundles := _read(source, only), second_opinion)
         (home := Home()).make()
         Shelf(home.root).install(bundles, replace=replace)
     print(f"Installed: {', '.join(bundle.card.name for bundle in bundles)}")
@@ -98,11 +97,10 @@ def review(
     if not what or what.isdecimal():
         _in_chat(f"review {what}")
     from skills.shelf import Shelf
-    from skills.sources import read_source
 
     with _failing():
         known = Shelf(Home().root).load().skills.get(what)
-        _examine(read_source(str(known.folder) if known else what, only or ()), second_opinion)
+        _examine(_read(str(known.folder) if known else what, only), second_opinion)
 
 
 @app.command()
@@ -141,6 +139,13 @@ def _settings() -> "Settings":
     from hub.config.live import Config
 
     return Config(Home()).settings
+
+
+def _read(source: str, only: list[str] | None) -> "list[Bundle]":
+    from skills.sources import read_source
+
+    _settings()  # which exports .env, where git's proxy and CA may be
+    return read_source(source, only or ())
 
 
 def _switch(name: str, *, on: bool) -> None:

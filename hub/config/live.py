@@ -8,6 +8,7 @@ import structlog
 from agent.hooks import Hooks
 from agent.models import Models
 from agent.models.loading import silence_langchain
+from agent.network import CA_VARIABLES, ca_bundle
 from agent.profile import agent_names
 from channels.settings import ChannelSettings
 from hub import logs
@@ -70,6 +71,8 @@ class Config:
         if self._had_keys and not document:  # an editor is halfway through saving
             raise StartError(f"{self.home.config} is empty or gone")
         env = saved | self.inherited
+        if bundle := ca_bundle(env):  # each library reads only one or two of its names
+            saved = dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO"), bundle) | saved
         logs.hide_secrets_in(env)
         settings = read_settings(self.home, env, document)
         logs.hide_secrets_in(settings.model_dump())

@@ -230,7 +230,7 @@ async def test_part_of_a_pack_is_installed_over_https_through_a_proxy(serve, run
     assert "certificate" in (await hub.cli(*install))[2]
 
     server.authority.cert_pem.write_to_path(bundle := tmp_path / "ca.pem")
-    hub.env |= {"HTTPS_PROXY": proxy.url, "GIT_SSL_CAINFO": str(bundle)}
+    (hub.home / ".env").write_text(f"HTTPS_PROXY={proxy.url}\nCURL_CA_BUNDLE={bundle}")
     code, _, errors = await hub.cli(*install)
     assert (code, installed(hub.home), bool(proxy.targets)) == (0, ["mail", "shared"], True), errors
 
