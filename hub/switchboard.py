@@ -164,7 +164,7 @@ class Switchboard:
 
     async def _publish_menu(self, link: Link) -> None:
         await asyncio.sleep(MENU_DELAY_SECONDS)
-        listed = [command for command in COMMANDS.values() if command.listed and not command.admin]
+        listed = [command for _, command in sorted(COMMANDS.items()) if command.listed and not command.admin]
         menus = {
             language: [MenuItem(command.name, Voice(language).say(command.summary)) for command in listed]
             for language in (self._config.settings.language, *LANGUAGES)
