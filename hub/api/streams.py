@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TypeVar
 
+import orjson
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -32,6 +34,11 @@ async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
         if patience.expired():
             raise ClientDisconnect from None
         raise
+
+
+def frame(event: str, data: object, cursor: str = "") -> bytes:
+    resuming = f"id: {cursor}\n" if cursor else ""
+    return b"%bdata: %b\n\n" % (f"event: {event}\n{resuming}".encode(), orjson.dumps(data, BaseModel.model_dump))
 
 
 class EventStream(StreamingResponse):

@@ -14,6 +14,7 @@ import orjson
 from hub.api.langgraph import state
 from hub.api.langgraph.state import Json
 from hub.api.openai.attending import Attended
+from hub.api.streams import frame
 from hub.api.types.chat import Delta, End, Message, Run, Status
 from hub.services.chat import own_chat
 from storage import direct_history
@@ -62,7 +63,7 @@ class Stream:
     async def frames(self) -> AsyncIterator[bytes]:
         hub, chat = self._attended.hub, self._attended.chat
         if self._lost:
-            yield b'event: gap\ndata: {"reason":"unknown_id"}\n\n'
+            yield frame("gap", {"reason": "unknown_id"})
         yield b"".join(self._at(0, "metadata", {"run_id": self._attended.run_id, "thread_id": chat.uuid}))
         self._step = 1
         async for event in await self._attended.events():
@@ -93,8 +94,7 @@ class Stream:
             self._values = await db.read(state.values_before, here, thread_id, turn_id)
 
     def _frame(self, event: str, data: object) -> bytes:
-        named = f"event: {event}\nid: {'.'.join(map(str, self._told))}\n"
-        return b"%bdata: %b\n\n" % (named.encode(), orjson.dumps(data))
+        return frame(event, data, ".".join(map(str, self._told)))
 
     def _at(self, place: int, event: str, data: object) -> Iterator[bytes]:
         """The event, unless the client has had it."""

@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from starlette.types import Receive, Scope, Send
 
 from hub.api.auth import Me, TheHub
-from hub.api.streams import EventStream
+from hub.api.streams import EventStream, frame
 from hub.api.types import chat as types
 from hub.api.types.paging import PAGE_SIZE, Id, Limit, Page
 from hub.services import chat, chat_branching, chat_files, chat_hints
@@ -97,25 +97,15 @@ async def get_run(hub: TheHub, me: Me, thread: UUID, run: str, wait: bool = Fals
     return await (chat.wait if wait else chat.get_run)(hub, me, thread, run)
 
 
-async def _following(
-    hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = ""
-) -> AsyncIterator[types.Event]:
-    return await chat.follow(hub, me, thread, run, last_event_id)
-
-
-Following = Annotated[AsyncIterator[types.Event], Depends(_following)]
-
-
 async def _frames(events: AsyncIterator[types.Event]) -> AsyncIterator[bytes]:
     async for event in events:
-        cursor = f"id: {event.cursor}\n" if event.type == "message" else ""
-        yield f"event: {event.type}\n{cursor}data: {event.model_dump_json()}\n\n".encode()
+        yield frame(event.type, event, event.cursor if event.type == "message" else "")
 
 
 @router.get("/{thread}/runs/{run}/events", response_class=EventStream)
-async def follow_run(events: Following) -> EventStream:
+async def follow_run(hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = "") -> EventStream:
     """Events named delta, status, message and end, from the run's start or from Last-Event-ID."""
-    return EventStream(_frames(events))
+    return EventStream(_frames(await chat.follow(hub, me, thread, run, last_event_id)))
 
 
 @router.post("/{thread}/runs/{run}/stop")

@@ -1,14 +1,15 @@
 """The chat page. Its script changes things through the REST API, and gets everything that it shows from here."""
 
 import asyncio
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterator
 from uuid import UUID, uuid4
 
 from fastapi import APIRouter, Request, Response
-from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from hub.api.auth import Me, TheHub
-from hub.api.rest.threads import Following
+from hub.api.rest.threads import Resuming
+from hub.api.streams import EventStream, frame
+from hub.api.types.chat import Event
 from hub.api.types.paging import Id
 from hub.console.rendering import markdown, page
 from hub.services import chat, chat_files, chat_hints
@@ -42,21 +43,23 @@ async def open_chat(
     )
 
 
-@router.get("/{thread}/runs/{run}", response_class=EventSourceResponse)
-async def watch_run(events: Following) -> AsyncIterable[ServerSentEvent]:
+@router.get("/{thread}/runs/{run}")
+async def watch_run(hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = "") -> Response:
+    return EventStream(_rendered(await chat.follow(hub, me, thread, run, last_event_id)))
+
+
+async def _rendered(events: AsyncIterator[Event]) -> AsyncIterator[bytes]:
     text = ""
     async for event in events:
         if event.type == "delta":
             text = event.text if event.restart else text + event.text
-            yield ServerSentEvent(
-                event="draft", data={"id": event.message_id, "html": await asyncio.to_thread(markdown, text)}
-            )
+            yield frame("draft", {"id": event.message_id, "html": await asyncio.to_thread(markdown, text)})
             await asyncio.sleep(min(1, FRAME_SECONDS + len(text) / CHARACTERS_A_SECOND))
         elif event.type == "status":
-            yield ServerSentEvent(event="status", data={"html": markdown(event.text)})
+            yield frame("status", {"html": markdown(event.text)})
         else:
             text = ""
-            yield ServerSentEvent(event=event.type, data={}, id=event.cursor if event.type == "message" else None)
+            yield frame(event.type, {}, event.cursor if event.type == "message" else "")
 
 
 @router.get("/{thread_id}/subagents/{turn}")
