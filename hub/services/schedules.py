@@ -10,15 +10,20 @@ from commands import schedules as commands
 from commands.rules import rule_in_words
 from commands.timezone import find_zone
 from commands.voice import Voice
+from hub.api.types.chat import NewThread
 from hub.api.types.paging import PAGE_SIZE, Page, paged
 from hub.api.types.schedules import Firing, NewSchedule, Schedule
 from hub.schedules import drafting
 from hub.schedules.posts import private_chats
 from hub.schedules.sources import feed_name
+from hub.services import chat
 from hub.services.commanding import desk, not_found, refusing, require_command, voice_of
 from hub.services.core import Actor, Hub, Problem
-from storage import inbox, managing, people, schedules, schedules_runs
+from storage import choices, conversations, inbox, managing, people, schedules, schedules_runs, scopes
+from storage.conversations import Conversation
 from storage.schedules import Job, Rule, Task
+
+WEB_THREAD = "schedules_thread"
 
 
 def _find(db: Connection, actor: Actor, job_id: int) -> Job:
@@ -41,9 +46,21 @@ def _shown(db: Connection, job: Job, voice: Voice) -> Schedule:
     return Schedule.model_validate(job._asdict() | job.task._asdict() | fields)
 
 
-async def _ask(hub: Hub, actor: Actor, request: commands.Request) -> str:
+async def _web_thread(hub: Hub, actor: Actor) -> Conversation:
+    """Where the jobs of someone with no private chat post. It is made again if they delete it."""
+    scope = scopes.person(actor.person.id)
+    try:
+        own = await chat.own_chat(hub, actor, await hub.db.read(choices.get, scope, WEB_THREAD))
+    except Problem:
+        made = await chat.create_thread(hub, actor, NewThread(title=voice_of(hub, actor).say("Schedules")))
+        await hub.db.write(choices.choose, scope, WEB_THREAD, made.id)
+        own = await chat.own_chat(hub, actor, made.id)
+    return await hub.db.read(conversations.get, own.conversation_id)
+
+
+async def _ask(hub: Hub, actor: Actor, here: Conversation, request: commands.Request) -> str:
     """Returns the occasion, which a new job is stored under."""
-    here, occasion = await desk(hub, actor), f"api:{secrets.token_hex(8)}"
+    occasion = f"api:{secrets.token_hex(8)}"
     asker = commands.Actor(actor.person, here, voice_of(hub, actor), occasion, True, actor.owner)
     with refusing():
         await hub.toolset(commands.Scheduler).ask(asker, request)
@@ -79,8 +96,9 @@ async def make(hub: Hub, actor: Actor, new: NewSchedule) -> Schedule:
         await asyncio.to_thread(drafting.read_rule, Rule(zone), "", {"when": new.when})
     with refusing("text"):
         drafting.read_task(Task("", new.reminder, ()), new.text, {})
+    here = await (desk if private else _web_thread)(hub, actor)
     try:
-        occasion = await _ask(hub, actor, commands.Request("remind" if new.reminder else "add", 0, "", options))
+        occasion = await _ask(hub, actor, here, commands.Request("remind" if new.reminder else "add", 0, "", options))
     except Problem as problem:
         blamed = (name for name in ("feeds", "to") if f"`--{name}" in problem.message)
         named = (name for name in ("to", "chats") if problem.values.get("name") in given[name])
@@ -93,7 +111,7 @@ async def change(hub: Hub, actor: Actor, job_id: int, action: str) -> None:
     """Pause, resume, run or delete."""
     job = await hub.db.read(_find, actor, job_id)
     await require_command(hub, actor, "remind" if job.task.reminder else "schedule")
-    await _ask(hub, actor, commands.Request(action, job_id, "", {}))
+    await _ask(hub, actor, await desk(hub, actor), commands.Request(action, job_id, "", {}))
 
 
 async def history(hub: Hub, actor: Actor, job_id: int) -> Page[Firing]:

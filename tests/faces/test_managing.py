@@ -52,6 +52,17 @@ async def test_memory_is_ones_own_or_the_workspaces(serve, telegram, client_for)
     assert "I remember nothing" in await reply(telegram, "2", "/memory")
 
 
+async def test_the_reminders_of_someone_with_no_private_chat_reach_one_thread_of_the_console(serve, client_for):
+    owner = await client_for(hub := await serve())
+    for text in ("Stretch", "Drink"):
+        job = await ok(owner.post(f"{API}/schedules", json={"when": "in 1h", "text": text, "reminder": True}))
+        await ok(owner.post(f"{API}/schedules/{job['id']}/run"))
+    await until(lambda: len(hub.rows("SELECT id FROM transcript WHERE role = 'assistant'")) == 2)
+    [thread] = await items(owner, "/threads")
+    shown = str(await items(owner, f"/threads/{thread['id']}/messages"))
+    assert (thread["title"], shown.count("Stretch"), shown.count("Drink")) == ("Schedules", 1, 1)
+
+
 async def test_a_members_reminder_reaches_their_own_chat(serve, telegram, client_for, database_url):
     _, admin, ana, bo = await team(await serve(telegram, database={"url": database_url}), telegram, client_for)
     wanted = {"when": "every day at 9am", "text": "Stretch", "reminder": True}
