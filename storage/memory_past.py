@@ -37,15 +37,17 @@ _ROWS = (
     .order_by(_T.id)
 )
 _TURN = select(turns.c.id, turns.c.conversation_id, turns.c.person_id, turns.c.started_at)
-
-
-_DROP_CURSOR = delete(cursors).filter_by(thread_id=bindparam("thread_id"), job=bindparam("job"))
-_ADD_CURSOR = insert(cursors)
+_TURNS = _TURN.where(turns.c.id.in_(bindparam("ids", expanding=True)))
+_PAGE = _ROWS.limit(bindparam("most"))
+_LATEST = select(turns.c.id, turns.c.state).filter_by(thread_id=bindparam("thread")).order_by(turns.c.id.desc())
+_LATEST = _LATEST.limit(1)
+_ITS = (cursors.c.thread_id == bindparam("thread_id"), cursors.c.job == bindparam("job"))
+_CURSOR = select(cursors.c.last_row, cursors.c.failures).where(*_ITS)
+_DROP_CURSOR, _ADD_CURSOR = delete(cursors).where(*_ITS), insert(cursors)
 
 
 def cursor(db: Connection, thread_id: int, job: str) -> Cursor:
-    query = select(cursors.c.last_row, cursors.c.failures).filter_by(thread_id=thread_id, job=job)
-    return Cursor(*db.execute(query).first() or ())
+    return Cursor(*db.execute(_CURSOR, {"thread_id": thread_id, "job": job}).first() or ())
 
 
 def move_cursor(db: Connection, thread_id: int, job: str, to: Cursor) -> None:
@@ -66,13 +68,12 @@ def threads_after(db: Connection, after: int, job: str) -> list[tuple[int, bool]
 def turns_after(db: Connection, thread_id: int, after: int, most: int = PAGE_ROWS) -> list[PastTurn]:
     """A page of whole turns past that row."""
     # The rows are read last, so that a turn which counts as finished has all of its own.
-    latest = select(turns.c.id, turns.c.state).filter_by(thread_id=thread_id).order_by(turns.c.id.desc()).limit(1)
-    finished = max((row.id - (row.state == "running") for row in db.execute(latest)), default=0)
-    rows: list[Any] = list(db.execute(_ROWS.limit(most), {"thread": thread_id, "after": after}))
+    finished = max((row.id - (row.state == "running") for row in db.execute(_LATEST, {"thread": thread_id})), default=0)
+    rows: list[Any] = list(db.execute(_PAGE, {"thread": thread_id, "after": after, "most": most}))
     groups = [(turn_id, [tuple(row) for row in group]) for turn_id, group in groupby(rows, lambda row: row[1])]
     if len(rows) == most and not (groups := groups[:-1]):
         return turns_after(db, thread_id, after, 4 * most)
-    about = {row[0]: row for row in db.execute(_TURN.where(turns.c.id.in_([turn_id for turn_id, _ in groups])))}
+    about = {row[0]: row for row in db.execute(_TURNS, {"ids": [turn_id for turn_id, _ in groups]})}
     return [PastTurn(*about[turn_id], turn_id > finished, group) for turn_id, group in groups]
 
 

@@ -16,7 +16,9 @@ class Pacing:
         self._rates, self._enabled = capabilities, enabled
         self._account = self._limiter(capabilities.account_rate)
         self._previews = self._limiter(capabilities.preview_rate)
-        self._chats: TTLCache[str, list[AsyncLimiter]] = TTLCache(MOST_CHATS, 3600)
+        periods = [rate.seconds for rate in (capabilities.chat_rate, capabilities.group_rate) if rate and enabled]
+        # A chat that has been quiet for that long has its whole rate again.
+        self._chats: TTLCache[str, list[AsyncLimiter]] = TTLCache(MOST_CHATS, 2 * max(periods, default=0))
         self._paused: TLRUCache[str, float] = TLRUCache(MOST_CHATS, lambda _chat, until, _now: until)
 
     def _limiter(self, rate: Rate | None) -> list[AsyncLimiter]:
