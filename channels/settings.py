@@ -1,8 +1,9 @@
 """The settings that every channel takes."""
 
+import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FilePath, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FilePath
 
 
 def listed(value: object) -> object:
@@ -18,8 +19,20 @@ def _not_a_handle(user: str) -> str:
     return user
 
 
+def shaped(pattern: str, like: str) -> AfterValidator:
+    """pydantic's own refusal would show the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"it should look like {like}")
+        return text
+
+    return AfterValidator(check)
+
+
 UserIds = Annotated[tuple[Annotated[str, AfterValidator(_not_a_handle)], ...], BeforeValidator(listed)]
-Url = Annotated[str, StringConstraints(pattern=r"^(http|ws)s?://\S+$"), AfterValidator(lambda url: url.rstrip("/"))]
+Url = Annotated[str, shaped(r"(http|ws)s?://\S+", "https://example.com"), AfterValidator(lambda url: url.rstrip("/"))]
+Proxy = Annotated[str, shaped(r"none|(https?|socks[45]|socks5h)://\S+", "http://host:3128, or be none")]
 
 
 class ChannelSettings(BaseModel):
@@ -36,5 +49,5 @@ class ChannelSettings(BaseModel):
     allowed_bots: UserIds = ()
     allow_team: bool = False  # the full members of the bot's own team or organisation
     rate_limit: bool = True
-    proxy: Annotated[str, StringConstraints(pattern=r"^(none|(https?|socks[45]|socks5h)://\S+)$")] | None = None
+    proxy: Proxy | None = None
     ca_file: FilePath | None = None

@@ -10,8 +10,8 @@ from commands.voice import LANGUAGES, later, literal
 from storage import asks, conversations, inbox, people, turns
 
 NO_MODEL = later(
-    "No model is set up yet. On the server, run `hubbub setup`, or set OPENAI_API_KEY or ANTHROPIC_API_KEY "
-    "in Hubbub's `.env` file."
+    "No model is set up yet. Add one in the console's settings or with `hubbub setup`, or set OPENAI_API_KEY or "
+    "ANTHROPIC_API_KEY in Hubbub's `.env` file."
 )
 
 

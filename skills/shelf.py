@@ -87,7 +87,7 @@ class Shelf:
                 old = present.get(name)
                 target = old.folder if old and old.origin == "installed" else self.installed / name
                 if (old or target.exists()) and not replace:
-                    raise SkillError(f"there is a skill named {name} already: add --replace to take its place")
+                    raise SkillError(f"there is a skill named {name} already: choose to replace it (--replace)")
                 if any(s.folder.is_relative_to(target) for s in present.values() if s is not old):
                     raise SkillError(f"the folder {target} holds another skill: rename it first")
                 bundle.write(staging / name)

@@ -58,6 +58,7 @@ class Nostr(Channel[NostrSettings]):
             return {}
         key = events.new_private_key()
         operator.tell(f"The bot's public key is {events.npub(Signer(key).pubkey)}")
+        operator.ask("If the relay is for members only, add that key to it now. Press Enter to go on")
         return {"private_key": key}
 
     async def identify(self) -> Identity:

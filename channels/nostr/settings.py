@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from channels.nostr.events import as_hex
-from channels.settings import ChannelSettings, Url, listed
+from channels.settings import ChannelSettings, Url, listed, shaped
 
-RelayUrl = Annotated[str, StringConstraints(pattern=r"^wss?://[^\s'/][^\s']*$")]
+RelayUrl = Annotated[str, shaped(r"wss?://[^\s'/][^\s']*", "wss://relay.example.com")]
 
 
 class NostrSettings(ChannelSettings):

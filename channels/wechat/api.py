@@ -31,7 +31,7 @@ class Overdue(UnknownOutcome):
 def _classify(code: object, text: object) -> ChannelError:
     reason = f"WeChat answered {code}: {text or 'no reason given'}"
     if code == -14:
-        return BadCredentials("WeChat refuses bot_token: run `hubbub setup` and scan a new QR code")
+        return BadCredentials("WeChat refuses bot_token: scan a new QR code in the console or `hubbub setup`")
     if code == -2 and "invalid argument" not in reason:
         return NotNow(reason)
     return RetryLater(reason) if code == -1 else Rejected(reason)

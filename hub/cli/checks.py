@@ -25,6 +25,7 @@ class Finding(NamedTuple):
     ok: bool
     text: str
     fix: str = ""
+    key: str = ""  # the setting that is most likely at fault
 
 
 async def check_model(models: Sequence[ModelSettings], name: str) -> Finding:
@@ -35,8 +36,15 @@ async def check_model(models: Sequence[ModelSettings], name: str) -> Finding:
             await built.check(name)
         except (ModelError, ValueError) as error:
             fix = "Check its api_key, base_url and model in config.yaml, or run `hubbub setup`."
-            return Finding(subject, False, logs.reason(error), fix)
+            return Finding(subject, False, logs.reason(error), fix, _blamed(error))
     return Finding(subject, True, "answers")
+
+
+def _blamed(error: Exception) -> str:
+    ending = error.ending if isinstance(error, ModelError) else ""
+    if ending == "bad_key" and not str(error).startswith(("HTTP 404", "HTTP 405")):
+        return "api_key"
+    return "base_url" if ending == "model_down" else "model"
 
 
 async def check_channel(name: str, settings: ChannelSettings) -> list[Finding]:

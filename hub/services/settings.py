@@ -169,7 +169,7 @@ async def save_model(hub: Hub, actor: Actor, name: str, change: ModelChange) -> 
     if is_new and change.provider in SERVERS:
         offered = await offered_models(block["base_url"].rstrip("/"), block["api_key"])
         if not (model := change.model or str(next(iter(offered), ""))):
-            raise Problem(422, later("The server lists no models. Check its address and key, or name one."), "model")
+            raise Problem(422, later("The server lists no models. Check its address and key, or name one."), "base_url")
         window = change.context_window or offered.get(model) or ASSUMED_WINDOW
         change = change.model_copy(update={"model": model, "context_window": window})
 
@@ -177,7 +177,7 @@ async def save_model(hub: Hub, actor: Actor, name: str, change: ModelChange) -> 
         _edit_model(hub, draft, name, change)
 
     if not (finding := await check_model((await tried(hub, actor, edit)).models, name)).ok:
-        raise Problem(422, FAILED, why=finding.text)
+        raise Problem(422, FAILED, finding.key, why=finding.text)
     await commit(hub, actor, edit, "model.save", name)
 
 

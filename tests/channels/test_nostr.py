@@ -104,16 +104,19 @@ async def test_relays_can_be_typed_on_one_line(nostr):
         settings(nostr, relays=nostr.web)
 
 
-async def test_setup_can_make_a_key():
+async def test_setup_can_make_a_key_and_waits_until_the_relay_knows_it():
     class Agreeing:
+        told = ""
+
         def ask(self, question):
+            self.waited_after = self.told
             return ""
 
         def tell(self, text):
             self.told = text
 
     made = await Adapter.sign_in({}, None, operator := Agreeing())
-    assert operator.told.endswith(sdk.Keys.parse(made["private_key"]).public_key().to_bech32())
+    assert operator.waited_after.endswith(sdk.Keys.parse(made["private_key"]).public_key().to_bech32())
 
 
 async def test_forged_events_and_malformed_frames_are_skipped(hub, nostr, model):

@@ -159,9 +159,12 @@ async def test_a_stored_secret_goes_to_a_new_address_only_when_asked(serve, tele
 async def test_what_fails_its_check_or_would_stop_a_start_is_not_saved(serve, telegram, model, client_for):
     hub = await serve(telegram, channel={"model": "main"})
     owner, before = await client_for(hub), (hub.home / "config.yaml").read_text()
-    model.play(Answer("bad key hunter2hunter2", status=401))
+    model.play(*[Answer("bad key hunter2hunter2", status=401)] * 2)
+    tokens = {"bot_token": "xoxb-1", "app_token": "xapp-1"}
     for response, cause in [
         (await owner.put(f"{SETTINGS}/models/main", json={"api_key": "hunter2hunter2"}), "bad key [secret]"),
+        (await owner.put(f"{SETTINGS}/models/main", json={"api_key": "hunter2hunter2"}), '"field":"api_key"'),
+        (await owner.put(f"{SETTINGS}/channels/slack", json={"values": {"api_base": "x", **tokens}}), "like https://"),
         (await owner.put(f"{SETTINGS}/models/new", json={}), "Choose one of"),
         (await owner.delete(f"{SETTINGS}/models/main"), "channels.telegram.model"),
         (await owner.put(f"{SETTINGS}/channels/telegram", json={"values": {"bot_token": "1:wrong"}}), "check failed"),
