@@ -117,7 +117,7 @@ class Slack(Channel[SlackSettings]):
         return await self._directory.members(chat)
 
     async def private_chat(self, user: str) -> str:
-        return str((await self._api.get("conversations.open", users=user))["channel"]["id"])
+        return await self._api.private_chat(user)
 
     async def history(self, chat: str, topic: str, since: float, most: int) -> list[Line]:
         return await self._directory.history(chat, topic, since, most)

@@ -88,6 +88,9 @@ class Api:
                 return
         raise TooMany(f"{method} has more than {most * PAGE_SIZE} entries")
 
+    async def private_chat(self, user: str) -> str:
+        return str((await self.get("conversations.open", users=user))["channel"]["id"])
+
     async def socket_url(self) -> str:
         token = self.settings.app_token.get_secret_value()
         try:

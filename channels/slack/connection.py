@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import aiohttp
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
@@ -15,13 +16,15 @@ from channels.errors import ChannelError
 from channels.messages import Inbound
 from channels.slack.api import Api, Json, sdk_log
 from channels.slack.catch_up import CatchUp
-from channels.slack.inbound import Reader
+from channels.slack.inbound import ASIDE, Reader, is_response_url
 from channels.slack.render import NO_UNFURLING
 from channels.slack.socket import Frame, frames_for
 from channels.slack.teamwork import News
 from channels.transport import CLOSE_SECONDS, MALFORMED, network, task_group
 
 log = logging.getLogger(__name__)
+
+LOOK_UP_SECONDS = 2  # an envelope is due its acknowledgement in three
 
 
 async def listen(api: Api, reader: Reader, inbox: Inbox, news: News) -> None:
@@ -98,10 +101,20 @@ class Connection:
         message: Inbound = context["inbound"]
         if "event" in body:  # only events are sent again, so only they can afford to wait
             await self._catch_up.make_way(message.chat)
+        elif is_response_url(message.route) and not message.group:
+            message = await self._in_own_chat(message)
         [admitted] = await self._inbox.accept(message, state=self._catch_up.cursor(message))
         await ack()
         if admitted and "actions" in body and body.get("message"):
             self._tasks.create_task(self._remove_buttons(body["response_url"], body["message"]))
+
+    async def _in_own_chat(self, message: Inbound) -> Inbound:
+        """A command may be typed in two people's direct chat, where they would share one private thread."""
+        chat = message.sender.id  # Slack takes this for their chat with the bot, too
+        with suppress(ChannelError, TimeoutError):
+            async with asyncio.timeout(LOOK_UP_SECONDS):
+                chat = await self._api.private_chat(message.sender.id)
+        return message if chat == message.chat else replace(message, chat=chat, route=ASIDE + message.route)
 
     async def _remove_buttons(self, response_url: str, message: Json) -> None:
         blocks = [block for block in message.get("blocks", ()) if block["type"] != "actions"]

@@ -163,3 +163,19 @@ async def test_a_post_that_landed_behind_a_gateway_timeout_shows_once(answered, 
     slack.gateway_gives_up = True
     slack.lose_response.add("chat.postMessage")
     assert await answered("once") == ["once"]
+
+
+async def test_two_people_who_use_the_command_in_their_own_direct_chat_share_no_thread(serve, slack, model):
+    slack.not_member.add("8")
+    hub = await serve(slack)
+    await settled(hub, slack, slack.slash("8", "1", "hubbub", "how do I resign ref1x", group=False))
+    await settled(hub, slack, slack.slash("8", "2", "hubbub", "what was asked ref2x", group=False))
+    assert ["resign" in call.text() for call in model.calls] == [True, False]
+    assert ("ack1x" in slack.transcript("8"), slack.bubbles["1"]) == (True, [])  # shown where it was asked
+
+
+async def test_a_reminder_made_in_a_colleagues_direct_chat_arrives_in_ones_own(serve, slack):
+    slack.not_member.add("8")
+    hub = await serve(slack)
+    await settled(hub, slack, slack.slash("8", "1", "hubbub", "remind in 1s call back", group=False))
+    await slack.wait_for("1", "⏰ call back")

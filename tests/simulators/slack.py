@@ -501,7 +501,8 @@ class Slack(Platform):
     def _channel(self, key: object, *, or_user: bool = False) -> Channel:
         found = self._channels.get(str(key))
         if not found and or_user and key in self._users:
-            found = next((c for c in self._channels.values() if c.direct and c.user == key), None)
+            ours = (c for c in self._channels.values() if c.chat not in self.not_member)
+            found = next((c for c in ours if c.direct and c.user == key), None)
             found = found or self._open(str(key)[1:], str(key)[1:], False)
         if not found:
             raise Refused("channel_not_found", repr(key))
