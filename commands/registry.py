@@ -162,6 +162,8 @@ class Command:
 
 COMMANDS: dict[str, Command] = {}
 _SPELLING = re.compile(r"\s*([/!／！])([^\W_][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
+# Chinese has no spaces, and phones add a full stop.
+_RUN_ON = re.compile(r"\s*[/!／！]([a-zａ-ｚ]+)(?:[:：]|(?=[一-鿿])|[.。!！]+\s*$)(.*)", re.DOTALL | re.IGNORECASE)
 
 
 def command(
@@ -198,7 +200,15 @@ class Invocation(NamedTuple):
 
 def recognise(text: str, known: Callable[[str], bool] = lambda _: False) -> Invocation | None:
     """A command of ours or a `known` one, or a lone `/word` that was surely meant as one. "/tmp is full" is neither."""
+    if match := _RUN_ON.fullmatch(text):
+        found = _invocation(*match.groups())
+        if found.command and (found.command.arguments or not found.text):
+            return found
     if not (match := _SPELLING.fullmatch(text)):
         return None
-    found = Invocation(unicodedata.normalize("NFKC", match[2]).lower(), (match[3] or "").strip())
+    found = _invocation(match[2], match[3] or "")
     return found if found.command or known(found.name) or (match[1] in "/／" and not found.text) else None
+
+
+def _invocation(name: str, text: str) -> Invocation:
+    return Invocation(unicodedata.normalize("NFKC", name).lower(), text.strip())

@@ -19,6 +19,33 @@ def test_ordinary_text_is_no_command(text):
     assert recognise(text) is None
 
 
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("/remind明天9点 开会", ("remind", "明天9点 开会")),
+        ("／ｇｏａｌ写报告", ("goal", "写报告")),
+        ("/remind: in 5m tea", ("remind", "in 5m tea")),
+        ("/secret：KEY value", ("secret", "KEY value")),
+        ("/stop。", ("stop", "")),
+        ("!stop!!", ("stop", "")),
+        ("/New. ", ("new", "")),
+        ("/status.html", None),
+        ("/tmp满了 怎么办", None),
+        ("/tmp: full", None),
+    ],
+)
+def test_a_known_command_needs_no_space_before_chinese_or_punctuation(text, meant):
+    assert recognise(text) == meant
+
+
+async def test_a_command_typed_as_phones_do_it_never_reaches_the_model(serve, telegram, model):
+    hub = await serve(telegram)
+    assert await reply(telegram, "1", "/stop.") == "Nothing is running."
+    assert "Reminder 1" in await reply(telegram, "1", "/remind明天9点 开会")
+    await reply(telegram, "1", "/secret: KEY hunter2-hunter2")
+    assert (model.calls, b"hunter2" in hub.stored_bytes()) == ([], False)
+
+
 @given(st.sampled_from("/!／！"), st.sampled_from(sorted(COMMANDS)), st.text())
 def test_arguments_come_through_whole(prefix, name, text):
     assert recognise(f"{prefix}{name} {text}") == (name, text.strip())
