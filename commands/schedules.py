@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agent.toolset import Toolset
-from commands import timezone  # noqa: F401 - declares /timezone
 from commands.registry import Context, command
 from commands.voice import Refusal, Voice, later
 from storage.conversations import Conversation
@@ -63,7 +62,7 @@ def read_request(text: str, making: str) -> Request:
     verb = _SPELLINGS.get(verb.lower(), verb.lower())
     if verb in ("", "list", "all") and not options and after.strip().lower() in ("", "all"):
         return Request("all" if "all" in (verb, after.strip().lower()) else "list", 0, "", {})
-    if verb not in ON_ONE_JOB:
+    if verb not in ON_ONE_JOB or re.match(r"(?!now |over )[^\s\d#]+\s+[^\s\d#]", after):  # "take out the bins"
         return Request(making, 0, after.strip() if verb == "add" else words.strip(), options)
     found = re.fullmatch(r"(?:now |over )?#?(\d{1,15})(?:\s+(.*))?", after.strip(), re.DOTALL | re.IGNORECASE)
     if not found:

@@ -32,14 +32,21 @@ _LEFT_OVER = later(
     "{rest} looks like part of the time, but I cannot read it there. Write the time like `March 5 9am`, "
     "`every Mon and Fri at 9am Europe/London` or `cron 30 9 1,15 * *`. If it is the text, put `--text` before it."
 )
-_ALSO_A_WORD = (
-    r"\s*(?:sun|sat|wed)[ -]+(?!(?:to |and |through )?(?:sun|mon|tue|wed|thu|fri|sat))[a-z]"  # "at 9am sun cream"
+_ALSO_A_WORD = (  # "at 9am sun cream", "下午4点 周五的报告"
+    r"\s*(?:(?:sun|sat|wed)[ -]+(?!(?:to |and |through )?(?:sun|mon|tue|wed|thu|fri|sat))[a-z]|(?:[明后]天|周.)的)"
 )
 _LATE_IN_THE_DAY = r"(?:at |in the )?(?:pm|afternoon|evening|night)\b"
+_DATE = rf"{pieces.MONTH} \d\d?\w{{0,2}}|\d\d?\w{{0,2}} {pieces.MONTH}|the \d\d?\w\w"
 # As in "at 6pm call mum tomorrow". "The agenda for tomorrow" is only a text.
 _TIME_AT_THE_END = re.compile(
-    r"(?<!for )(?<!about )(?<!due )(?<!of )\b"
-    r"(?:tomorrow|daily|weekly|(?:on|every|each|next) (?!today)(?:\w*day|week|month))s?[.!]?\s*$",
+    r"(?<!for )(?<!about )(?<!due )(?<!of )(?<!by )\b"
+    r"(?:tomorrow|daily|weekly|(?:on|every|each|next) (?!today)(?:\w*day|week|month)|this \w{3,6}day"
+    rf"|in \d+ (?:day|week)|on (?:{_DATE}))s?[.!]?\s*$",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(  # of a repeat, wherever it stands
+    rf"\b(?:until|till|except|but not|excluding|skip) (?:on )?(?:(?:week(?:end|day)|\w{{3,6}}day)s?|{_DATE})\b"
+    r"|(?:周.|假日)除外",
     re.IGNORECASE,
 )
 _MORE_TIME = (
@@ -48,11 +55,13 @@ _MORE_TIME = (
     r"(?:every|each) |next (?:week|month|year)\b|(?:the )?\d\d?(?:st|nd|rd|th)\b|at :\d\d|每[个隔周月年]|的?\d+分(?!钟)"
     r"|the (?:first|second|third|fourth|last) \w*day\b|\(?(?:utc|gmt|a[ecw][sd]t|hkt|sgt|kst|[ecmp][sd]t)\b"
     r"|(?:pacific|eastern|central|mountain) time\b"
+    r"|(?:ago|or two|on the hour|\d+ times)\b|[差过]\w{1,3}分|之?前(?: |$)"
 )
 _NICKNAMES = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 _AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
 _ZONE = (
-    rf"(?:in )?((?:{_AREAS})/[a-z_/+-]+|(?:utc|gmt)(?:[+-][\d:]+)?|(?<=\d)z|(?<=:\d\d)[+-]\d\d:\d\d"
+    rf"(?:in )?((?:{_AREAS})/[a-z_/+-]+|(?:utc|gmt)(?:[+-][\d:]+)?|(?<=\d)z|(?<=:\d\d)\+\d\d:\d\d"
+    r"|(?:(?<=t\d\d:\d\d)|(?<=t\d\d:\d\d:00))-\d\d:\d\d"  # elsewhere it ends a span, as in 9:00-10:00
     r"|[ecmp][sd]?t|ces?t|bst|ist|jst)(?![a-z0-9])"
 )
 
@@ -60,27 +69,33 @@ _ZONE = (
 def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
     """The rule, and the text that follows it. Blocks, as it may list the time zones."""
     scan = Scanner(text)
-    scan.take("(?:remind )?me |提醒我")
+    scan.take("(?:remind )?me |请?(?:提醒我)?在?")
     zone = "Asia/Shanghai" if scan.take("北京时间") else zone
     rule = _cron(scan, zone) or _spoken(scan, zone, now)
     if rule.at > now + FURTHEST or rule.every > FURTHEST:
         raise Refusal(_TOO_FAR)
-    if not (rule.cron or rule.every) and rule.at <= now:
+    if not (repeats := rule.cron or rule.every) and rule.at <= now:
         raise Refusal(PAST)
-    if (rule.cron or rule.every) and scan.take(r",? *(?:(?:except|until|starting|excluding)\b|除了|直到|[到至-] *\d)"):
+    if repeats and scan.take(r",? *(?:(?:except|until|starting|excluding)\b|除了|直到|[到至-] *\d)"):
         raise Refusal(_USE_CRON)  # or the limit would silently become part of the text
     if _goes_on(Scanner(scan.rest), datetime.fromtimestamp(now, ZoneInfo(zone)).date()):
         raise Refusal(_LEFT_OVER, rest=scan.rest.strip(" ,")[:60])
-    by_the_clock = not (rule.cron or rule.every or re.match(r"\s*(?:(?:remind )?me )?in ", text, re.IGNORECASE))
-    if by_the_clock and (late := _TIME_AT_THE_END.search(scan.rest[-80:])):
-        raise Refusal(_LEFT_OVER, rest=late[0].strip(" ,"))
-    scan.take("[,:，：]? *(?:to |提醒我|叫我)?")
+    if repeats:
+        stray = re.match(r"\s*(?:this week(?!['’])|through \w+day)\b", scan.rest, re.IGNORECASE) or _LIMIT.search(
+            scan.rest
+        )
+    else:
+        counted = re.match(r"\s*(?:(?:remind )?me )?in ", text, re.IGNORECASE)
+        stray = None if counted else _TIME_AT_THE_END.search(scan.rest[-80:])
+    if stray:
+        raise Refusal(_LEFT_OVER, rest=stray[0].strip(" ,"))
+    scan.take("(?:的时候)?(?:[,:。]|[-–—] )? *(?:to |提醒我|叫我)?")
     return rule, scan.rest.strip()
 
 
 def _goes_on(scan: Scanner, today: date) -> bool:
     """Whether the text starts with more of the time, without which the job would run at another."""
-    scan.take(",? *(?:and |[&、和])? *(?:on |from )?")
+    scan.take(",? *(?:and |to (?=\\d+[:ap])|[-–~&、和]|的(?=周))? *(?:on (?!the hour)|from )?")
     if scan.take(r"daily\b|tonight\b|today\b|今[天日]"):  # these begin ordinary texts
         return False
     if scan.take(_MORE_TIME) or pieces.repeating_days(scan) or pieces.day(scan, today) or pieces.clock(scan):
@@ -146,7 +161,7 @@ def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
     if clocks and 0 < clocks[0].hour < 12 and (day or days) and scan.take(_LATE_IN_THE_DAY):
         raise Refusal(_WHICH_HALF, hour=clocks[0].hour, late=clocks[0].hour + 12)
     if not clocks:
-        scan.take(",")
+        scan.take(",|的|提醒我")
         clocks = _clocks(scan)
         if not (clocks or days or day):
             raise Refusal(NO_TIME)
@@ -169,12 +184,20 @@ def _counted(scan: Scanner, zone: str, now: float) -> Rule | None:
     if pieces.repeating_days(scan):
         scan.at = start
         return None
+    if scan.take("每隔[一两二三1-3]天"):  # some count the days between, and some the days from one to the next
+        raise Refusal(later("I cannot tell how many days apart that is. Write it like `每2天`."))
     repeats = scan.take("every |each |每隔?|(?=hourly)")
-    scan.take("in |after |过")
+    ahead = scan.take("in |after |过")
     if (seconds := 3600 if scan.take(r"hourly\b") else pieces.length(scan, one=bool(repeats))) is None:
         scan.at = start
         return None
+    if seconds % DAY and not seconds % 3600 and (minutes := re.match(r"\s*[0-5]\d\b", scan.rest)):
+        raise Refusal(
+            later("{text} could be read in two ways. If it is minutes, write it like `1h30m`."), text=minutes[0]
+        )
     scan.take("from now|later|[之以]?后|一次")
+    if not (repeats or ahead) and re.match(r"\s*(?:before|after)\b", scan.rest, re.IGNORECASE):
+        raise Refusal(_LEFT_OVER, rest=scan.rest.strip()[:60])  # "1 hour before the meeting"
     if repeats and seconds < SHORTEST_REPEAT:
         raise Refusal(_TOO_OFTEN)
     if seconds > FURTHEST:

@@ -10,6 +10,7 @@ from commands.voice import Refusal, later
 
 _DIGITS = dict(zip("零〇一二两三四五六七八九", (0, 0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9), strict=True))
 _WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_SIMPLIFIED = str.maketrans("點時鐘後週個兩號過禮這裡", "点时钟后周个两号过礼这里")
 _N = r"(?:\d{1,2}|[一二三四五]?十[一二三四五六七八九]?|[零〇]?[零〇一二两三四五六七八九])"
 _END = r"(?![a-z0-9'’])"
 _AMOUNT = rf"\d{{1,9}}(?:\.\d{{1,3}})?|{_N}|half an? |an? |other |(?:{'|'.join(_WORDS)}) "
@@ -25,7 +26,7 @@ _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 _WEEKDAY = r"(?:sun|mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?)(?:days?)?(?![a-z'’])"
 _WEEK = "(?:周|星期|礼拜)"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = (
+MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])\.?"
 )
@@ -39,6 +40,7 @@ _PERIODS = {
 }
 _PERIOD = "|".join(_PERIODS.values())
 NO_SUCH = later("There is no such date or time as {text}. Write one such as 2027-03-05 18:30.")
+TWO_WAYS = later("{text} could be read in two ways. Write the time like `9:30am` or `19:30`.")
 AMBIGUOUS_DATE = later("{text} could mean two dates. Write the date in full, such as 2027-03-05 or March 5.")
 
 
@@ -49,9 +51,10 @@ class Scanner:
         self._text, self.at = text, 0
         folded = ((unicodedata.normalize("NFKC", char).lower(), char) for char in text[:300])
         self._plain = re.sub(r"\s", " ", "".join(new if len(new) == 1 else old for new, old in folded))
+        self._plain = self._plain.translate(_SIMPLIFIED)
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        if found := re.compile(rf" *(?:{pattern.replace('[ ]', ' +')})").match(self._plain, self.at):
+        if found := re.compile(rf" *(?:{pattern})").match(self._plain, self.at):
             self.at = found.end()
         return found
 
@@ -97,11 +100,11 @@ def length(scan: Scanner, *, one: bool = False) -> int | None:
 def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     """Unless one is `expected`, a number alone is a time only after "at"."""
     start = scan.at
-    if named := scan.take(rf"(?:at )?(?:(noon|midday)|midnight){_END}"):
+    if named := scan.take(rf"(?:at )?(?:12 ?)?(?:(noon|midday)|midnight){_END}"):
         return Clock(12 if named[1] else 24, 0, False)
     before = scan.take(_PERIOD)
     expected = bool(scan.take("at |@|在")) or expected or bool(before)
-    if found := scan.take(rf"({_N}) *[点點时]钟?整?(?:(半)|([一三])刻|(\d\d|{_N}(?=分)|(?=.?十|零){_N})分?)?"):
+    if found := scan.take(rf"({_N}) *[点时]钟?整?(?:(半)|([一三])刻|(\d\d|{_N}(?=分)|(?=.?十|零){_N})分?)?"):
         hour, minute = number(found[1]), 30 if found[2] else 15 * number(found[3] or "0") + number(found[4] or "0")
         bare = expected = True
     elif found := scan.take(
@@ -117,23 +120,23 @@ def clock(scan: Scanner, *, expected: bool = False) -> Clock | None:
     if not (period := after or scan.take("tonight|at night") or before) and not expected:
         scan.at = start
         return None
-    if not period and _may_go_on(scan, found[0], hour):
-        message = later("{text} could be read in two ways. Write the time like `9:30am` or `19:30`.")
-        raise Refusal(message, text=f"{found[0].strip()} {scan.rest.split()[0]}"[:60])
+    counted = re.search("点[^分半刻钟整]+$", found[0]) and re.match(r"[\d个人位楼层号]", scan.rest)  # 10点15楼
+    if counted or (not period and _may_go_on(scan, found[0], hour)):
+        raise Refusal(TWO_WAYS, text=f"{found[0].strip()} {scan.rest.split()[0]}"[:60])
     kind = next((name for name, words in _PERIODS.items() if period and re.fullmatch(words, period[0].strip())), "")
     if hour > 24 or minute > 59 or (hour == 24 and minute) or (kind == "am" and hour > 12):
         raise Refusal(NO_SUCH, text=found[0] + (after[0] if after else ""))
     if kind == "night" and (hour == 12 or hour < 5):
         hour = 24 + hour % 12
-    elif kind and hour <= 12 and not (period and "中午" in period[0] and hour > 9):
+    elif kind and hour <= 12 and not (period and period[0].strip() in ("上午", "中午") and hour > 9):
         hour = hour % 12 + 12 * (kind != "am")
     return Clock(hour, minute, bare and not kind and 0 < hour < 12)
 
 
 def _may_go_on(scan: Scanner, written: str, hour: int) -> bool:
-    """In "at 9 30" and "7:30 evening", the last word may be the time's or the text's."""
-    minutes = rf"\s*[0-5]\d(?![\w/.:-]| (?:of )?(?:{_MONTH}))"
-    if written.strip().isdecimal() and re.match(minutes, scan.rest, re.IGNORECASE):
+    """In "at 9 30", "at 10 to 5" and "7:30 evening", the last word may be the time's or the text's."""
+    minutes = rf"\s*[0-5]\d(?![\w/.:-]| (?:of )?(?:{MONTH}))"
+    if written.strip().isdecimal() and re.match(rf"{minutes}|\s*(?:to|past) \d", scan.rest, re.IGNORECASE):
         return True
     late = re.match(r"\s*(?:afternoon|evening|night)\b", scan.rest, re.IGNORECASE)
     return bool(late) and hour < 12 and not written.startswith("0")
@@ -149,13 +152,19 @@ def day(scan: Scanner, today: date) -> Day | None:
         ahead = 7 * found[1].count("下") + (_weekday(found[2]) or 7) - today.isoweekday()
         return Day(today + timedelta(ahead))
     if found := scan.take(rf"(?:on |this )?({_WEEKDAY})|{_WEEK}([一二三四五六日天])"):
-        return Day(today + timedelta((_weekday(found[1] or found[2]) - today.isoweekday()) % 7), "week")
+        weekday, start = _weekday(found[1] or found[2]), scan.at
+        if scan.take(rf",? *(?={MONTH} \d|\d\d?{_NTH}? {MONTH})") and (dated := day(scan, today)):
+            if dated.date.isoweekday() % 7 != weekday:
+                raise Refusal(NO_SUCH, text=f"{found[0].strip()} {dated.date}")
+            return dated
+        scan.at = start
+        return Day(today + timedelta((weekday - today.isoweekday()) % 7), "week")
     year = r"(?:,? (?P<y>20\d\d)(?![\d:]))?"
     for pattern in (
         r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)(?:t(?=\d))?",
         rf"(?:(?P<y>\d{{4}}) *年)? *(?P<m>{_N}) *月 *(?P<d>{_N}) *[日号]",
-        rf"(?P<m>{_MONTH}) (?P<d>\d\d?){_NTH}?(?![\d:a-z]){year}",
-        rf"(?:the )?(?P<d>\d\d?){_NTH}? (?:of )?(?P<m>{_MONTH}){year}",
+        rf"(?P<m>{MONTH}) (?P<d>\d\d?){_NTH}?(?![\d:a-z]){year}",
+        rf"(?:the )?(?P<d>\d\d?){_NTH}? (?:of )?(?P<m>{MONTH}){year}",
         r"(?P<d>\d\d?)(?:/|[.-](?=\d\d?[.-]))(?P<m>\d\d?)(?:[/.-](?P<y>\d{4}|\d\d)|\.)?(?![\d:])(?P<either>)",
     ):
         if found := scan.take(f"(?:on )?{pattern}"):
@@ -184,7 +193,7 @@ def _weekday(name: str) -> int:
 def repeating_days(scan: Scanner) -> str | None:
     """The last three fields of a cron line."""
     if scan.take(
-        rf"(?:every|each)[ ]?day{_END}|daily{_END}|每[天日]|天天|(?:every|每) *(?=morning|evening|night|[早晚])"
+        rf"(?:every|each) *day{_END}|daily{_END}|每[天日]|天天|(?:every|每) *(?=morning|evening|night|[早晚])"
     ):
         return "* * *"
     if scan.take(rf"(?:every |each |on )?(?:week|work|working |business )days?{_END}|每?个?工作日"):
@@ -199,7 +208,7 @@ def repeating_days(scan: Scanner) -> str | None:
         return f"{'L' if named == 'last' else number(named)} * *"
     through, joined = r" *(?:-|–|~|to |through |到|至) *", r" *(?:,? and |[,&/、和]) *"
     english = rf"(every week on |weekly on |every |each |on )?({_WEEKDAY}(?:(?:{through}|{joined}){_WEEKDAY})*)"
-    one = "[一二三四五六日天](?![点點时十])"
+    one = "[一二三四五六日天](?![点时十])"
     chinese = rf"(每个?)?{_WEEK}([一二三四五六日天](?:(?:{through}|{joined})?{_WEEK}?{one})*)"
     start = scan.at
     if not (found := scan.take(english) or scan.take(chinese)):

@@ -78,6 +78,8 @@ def read_task(task: Task, text: str, options: Mapping[str, str]) -> Task:
         task = task._replace(text=text, tools=())
     if "tools" in options:
         task = task._replace(tools=tuple(name[:100] for name in _listed(options, "tools")))
+        if not all(re.fullmatch(r"[\w.-]+", name) for name in task.tools):  # a pattern would approve nothing
+            raise Refusal(later("Give each tool by its full name, as in `--tools bash,web_fetch`."))
     if "feeds" in options:
         task = task._replace(feeds=tuple(_listed(options, "feeds", r"[,，]?\s+|[,，](?=https?://)")))
     if "language" in options:

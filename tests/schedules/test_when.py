@@ -28,7 +28,8 @@ NOW = at("2027-03-03 15:00")  # a Wednesday
     ("spellings", "local"),
     [
         (
-            "in 10m|10m|in 10 minutes|me in 10 mins to|in ten minutes|in 600s|10分钟后|十分钟后提醒我|ｉｎ １０ｍ",
+            "in 10m|10m|in 10 minutes|me in 10 mins to|in ten minutes|in 600s|10分钟后|十分钟后提醒我|ｉｎ １０ｍ"
+            "|10分鐘後",
             "03-03 15:10",
         ),
         ("in 1h30m|in 1 hour and 30 minutes|in 1.5h|一个半小时后|in 90 min|in an hour and a half", "03-03 16:30"),
@@ -49,7 +50,12 @@ NOW = at("2027-03-03 15:00")  # a Wednesday
         ("25/12 9am|12/25/2027 9am|25.12.2027 09:00|at 25 Dec 9am|十二月二十五号九点", "12-25 09:00"),
         ("tonight at 9|今晚九点|at 9 in the evening|21:00", "03-03 21:00"),
         ("midnight|晚上十二点|12am|at 0:00", "03-04 00:00"),
-        ("noon|中午十二点|12pm", "03-04 12:00"),
+        ("noon|中午十二点|12pm|明天上午12点|tomorrow 12 noon", "03-04 12:00"),
+        (
+            "Friday, March 12 at 9am|at 9am Friday March 12|Fri 12 March 9am|下週五9點|2027-03-12T03:00-05:00",
+            "03-12 09:00",
+        ),
+        ("请在明天9点提醒我|明天提醒我9点|明天的9点|明天9点的时候提醒我|明天9点。|tomorrow 9am -", "03-04 09:00"),
         ("下周一九点一刻|monday 9:15|星期一9点15", "03-08 09:15"),
         ("Wednesday 9am|in 1w at 9am", "03-10 09:00"),
     ],
@@ -119,6 +125,12 @@ def test_ordinary_spellings_of_a_repeat(spellings, words):
         ("in 10m 5 minute break", "5 minute break"),
         ("in 1 hour a second coffee", "a second coffee"),
         ("at 9am on Sat swim", "swim"),
+        ("明天下午3点到4点开会", "到4点开会"),
+        ("明天九点前台取件", "前台取件"),
+        ("in 2h before I forget", "before I forget"),
+        ("in 10m -5% on shoes", "-5% on shoes"),
+        ("every day at 9am list bugs except closed ones", "list bugs except closed ones"),
+        ("at 9am finish the slides by Friday", "finish the slides by Friday"),
         ("at 9am Sat and Sun swim", "swim"),
     ],
 )
@@ -144,11 +156,20 @@ def test_the_text_loses_none_of_its_words_to_the_time(text, rest):
         ("every Friday at midnight", "which day"),
         ("every day at 5:30|tomorrow 3:30|at 11:30 tomorrow night|at 9:30 every evening", "morning or afternoon"),
         ("每天晚上8点和10点|every evening at 7 and 9|at 8 tomorrow at night", "morning or afternoon"),
-        ("at 9am on the 15th|at 9am next week|Friday 9am next week|at 9am in 3 days|at 9am Friday March 12", "part of"),
+        ("at 9am on the 15th|at 9am next week|Friday 9am next week|at 9am in 3 days", "part of"),
         ("at 9am, every day|at 9am every 2 weeks|at 9am every other Monday|March 5 9am every year", "part of"),
         ("every day at 9am on weekdays|every Monday at 9am and Friday at 5pm|每天早上9点晚上9点", "part of"),
         ("in 2 days, at 9am|every 2 weeks Friday 9am|每两周周五9点|every hour at :30|every 10m for 1 hour", "part of"),
         ("at 9am sun cream|9am SAT practice|at 18:00 sun-dried tomatoes", "part of"),
+        ("tomorrow 9:00-10:00|tomorrow 7:30 - 8:30pm|tomorrow 7:30 to 9pm|2027-03-05 09:00-10:00", "part of"),
+        ("明天九点差十分|明天9点过5分|in a day or two", "part of"),
+        ("10 minutes before 5pm|1 hour before the|3 days ago|10分钟前|2周后的周五9点|下午4点 周五的报告", "part of"),
+        ("every hour on the hour|every 10m 3 times|every day at 9am this week|every day at 9am till Friday", "part of"),
+        ("every day at 9am (except weekends)|every day at 9am, skip weekends|每天9点打卡，周末除外", "part of"),
+        ("in 1h30|in 2 hours 30|明天10点301会议室|明天上午10点15楼|明天10点20人聚餐", "two ways"),
+        ("tomorrow at 10 to 5|tomorrow at 20 past 9|tomorrow at 7 to 9pm", "two ways"),
+        ("每隔一天9点|每隔两天", "how many days"),
+        ("Friday March 11 9am", "no such date"),
         ("tomorrow 9am London time|9am Pacific time|明天9点北京时间|9am (UTC)|9am AEST", "part of"),
     ],
 )
@@ -205,7 +226,12 @@ def test_zones_by_name_city_or_offset():
 
 
 @pytest.mark.parametrize(
-    "text", ["at 6pm call mum tomorrow", "at 9am take pills every day", "明天 9:00 下午 开会", "9点 每月1号和15号 交租"]
+    "text",
+    [
+        *("at 6pm call mum tomorrow", "at 9am take pills every day", "明天 9:00 下午 开会", "9点 每月1号和15号 交租"),
+        *("at 9am call Bo on March 12", "at 9am call Bo this Friday", "at 9am call Bo in 3 days"),
+        *("at 9am pay rent on the 15th", "every day at 9am take pills until Friday"),
+    ],
 )
 def test_a_time_that_goes_on_after_its_text_is_refused(text):
     with pytest.raises(ValueError, match="looks like part of the time"):
