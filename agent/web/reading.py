@@ -1,6 +1,7 @@
 """Turns a download into text for a model."""
 
 import asyncio
+import codecs
 import math
 import re
 from contextlib import suppress
@@ -17,6 +18,10 @@ MAX_ARTICLE_ELEMENTS = 20_000  # past this, looking for the main text takes too 
 MAX_FEED_ITEMS = 100
 _HTML = ("text/html", "application/xhtml+xml")
 _FEED = re.compile(rb"<(?:rss|feed|rdf:RDF)[\s>]")
+_META_CHARSET = re.compile(rb"""<meta[^<>]+charset=["']?(?!utf-16)([\w-]+)""", re.IGNORECASE)
+_BLANK = b" \t\r\n\xef\xbb\xbf\xfe\xff"  # with byte-order marks
+# Browsers read each of these names as a wider encoding, and sites rely on that.
+_WIDER = {"iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _NOT_TEXT = ("image/", "audio/", "video/", "font/")
 
 
@@ -25,7 +30,8 @@ async def readable(download: Download) -> str:
     kind, start = download.content_type, download.body[:2000].replace(b"\0", b"")
     if start.startswith(b"%PDF-"):
         return await _document(download)
-    is_feed = _FEED.search(start) and b"<html" not in start.lower()
+    is_markup = "xml" in kind or start.lstrip(_BLANK).startswith(b"<")  # a README or an API may only quote a feed
+    is_feed = is_markup and _FEED.search(start) and b"<html" not in start.lower()
     if is_feed or kind in _HTML:
         if len(download.body) > MAX_MARKUP_BYTES:
             raise WebError(f"A page or a feed may have at most {MAX_MARKUP_BYTES >> 20} MB")
@@ -43,9 +49,12 @@ async def _document(download: Download) -> str:
 
 
 def _as_declared(download: Download) -> str | bytes:
+    """A page with a wrong charset would have been mended, as browsers obey it. Any other file must fit its own."""
+    is_page = download.content_type in _HTML
+    meta = _META_CHARSET.search(download.body[:2000]) if is_page else None
     with suppress(LookupError, ValueError):
-        if download.charset:
-            return download.body.decode(download.charset)
+        name = codecs.lookup(download.charset or (meta[1].decode() if meta else "")).name
+        return download.body.decode(_WIDER.get(name, name), "replace" if is_page and name != "ascii" else "strict")
     return download.body
 
 

@@ -27,7 +27,8 @@ async def web_fetch(context: Context, url: str) -> Result:
     """Read a web page, PDF or feed. Use URLs exactly as given or found."""
     download = await fetch(url, context.scope.settings.web)
     text = await readable(download)
-    links = await asyncio.to_thread(lambda: seen.digests([url, download.url, *seen.urls_in(text)]))
+    found = seen.urls_in(text.replace("\\_", "_"))  # Markdown's escape is no part of an address
+    links = await asyncio.to_thread(lambda: seen.digests([url, download.url, *found]))
     return Result(f"URL: {download.url}\n{text}", untrusted=True, marks={seen.MARK: links})
 
 
