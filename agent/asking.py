@@ -14,6 +14,7 @@ from agent.folders import Folders
 from agent.history import History
 from agent.messages import add_extras, to_messages, tokens_in
 from agent.models import Bill, Model, ModelError
+from agent.models.model import retrying
 from agent.models.reply import Reply
 from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox, describe
@@ -88,18 +89,22 @@ class Asker:
             # The estimate is high, so in a close case the provider decides.
             if window.tokens > 1.5 * self.model.settings.context_window:
                 raise ModelError("too_long", f"The request has about {window.tokens} tokens")
+            had_tools = self.model.takes_tools
             try:
                 messages = self._messages(history.summary, window, pictures, [*unseen, *notes])
                 estimated = self._fixed_tokens + reserved + window.tokens + estimate(history.summary)
                 bill = Bill(self._turn.meter, estimated, self._turn)
                 keys = self.model.thinking_keys(self._think) | dict(self._sampling)
-                reply = await self.model.ask(messages, self._tools, bill, self._turn.show, keys)
+                attempts = retrying(self.model.settings.max_retries, self.model.settings.name)
+                reply: Reply = await attempts(self.model.ask, messages, self._tools, bill, self._turn.show, keys)
                 break
             except ModelError as error:
                 smaller = window.tokens * 2 // 3
                 if error.ending == "too_long" and fit(earlier, rows, smaller).tokens < window.tokens:
                     self._ceiling = smaller + reserved
                     await self.compact(history)
+                elif had_tools and not self.model.takes_tools:
+                    self._measure()
                 elif error.ending == "refused" and self._think != "auto":  # not every model takes an effort
                     self._think = "auto"
                 elif error.ending in ("refused", "too_long") and videos:

@@ -56,7 +56,7 @@ class Meter:
     """Counts one turn, with its sub-agents and summaries, or one piece of background work."""
 
     def __init__(self, db: Database, settings: Callable[[], Sections], who: Requester, before: Iterable[Usage] = ()):
-        self._db, self._settings, self._own = db, settings, list(before)
+        self._db, self._settings, self.who, self._own = db, settings, who, list(before)
         self._granted: dict[str, Allowance] = {}
         self.scopes = {
             "user": scopes.person(who.person_id),

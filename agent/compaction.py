@@ -1,8 +1,8 @@
 """Folds a thread's older turns into a summary. The transcript keeps them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from agent.budgets import Meter
 from agent.consult import consult, recount
 from agent.contract import Entry
 from agent.history import Exchange, History
@@ -10,9 +10,6 @@ from agent.models import Model
 from agent.models.reply import Reply
 from agent.tokens import clip, estimate
 from agent.transcript import UNTRUSTED, Row
-
-if TYPE_CHECKING:
-    from agent.budgets import Meter
 
 FULL = 0.85  # of the room for history
 KEPT = 0.3  # so that compaction is rare, and the prefix stays cacheable in between
@@ -46,7 +43,7 @@ def _without_outside_text(row: Row) -> Row:
     return Entry(row.role, row.body | {"text": "(left out)"}) if is_outside else row
 
 
-async def compact(history: History, count: int, model: Model, meter: "Meter", room: int) -> Entry:
+async def compact(history: History, count: int, model: Model, meter: Meter, room: int) -> Entry:
     """A summary row that stands for the first `count` turns, or as many as a few requests can read."""
     notes, longest, done = history.summary, min(2000, room // 6), 0
     instructions = _INSTRUCTIONS.format(words=longest // 2)

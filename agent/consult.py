@@ -3,23 +3,22 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import orjson
 from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic import BaseModel
+from structlog.contextvars import bound_contextvars
 
 from agent import prompt
+from agent.budgets import Meter
 from agent.models import Bill, Model, ModelError
 from agent.models.model import is_passing
 from agent.models.reply import Reply
 from agent.tokens import clip, estimate
-from agent.tools.base import Tool
+from agent.tools.base import Tool, as_meant
 from agent.tools.toolbox import Toolbox
 from agent.transcript import Row
-
-if TYPE_CHECKING:
-    from agent.budgets import Meter
 
 T = TypeVar("T")
 Form = TypeVar("Form", bound=BaseModel)
@@ -29,7 +28,7 @@ PAUSE_SECONDS = 1.0
 
 async def consult(
     model: Model,
-    meter: "Meter",
+    meter: Meter | None,
     instructions: str,
     material: str,
     read: Callable[[Reply], T],
@@ -37,11 +36,14 @@ async def consult(
 ) -> T:
     """`read` raises ValueError for nonsense. Raises OverBudget, or ModelError once the attempts are used up."""
     messages = [SystemMessage(instructions), HumanMessage(material)]
-    bill = Bill(meter, estimate(instructions + material))
+    bill = Bill(meter, estimate(instructions + material)) if meter else None
+    whose = {"person": meter.who.person_id, "workspace": meter.who.workspace_id} if meter else {}  # for logs and spans
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            reply = await model.ask_once(messages, form, bill)
-            await meter.charge(await model.usage(reply, bill.estimated_input))
+            with bound_contextvars(**whose):
+                reply = await model.ask(messages, form, bill)
+            if bill:
+                await bill.meter.charge(await model.usage(reply, bill.estimated_input))
             return read(reply)
         except ValueError:
             failure = ModelError("empty", "The answer made no sense")
@@ -52,18 +54,25 @@ async def consult(
     raise failure
 
 
-async def fill_in(model: Model, meter: "Meter", instructions: str, material: str, form: type[Form]) -> Form:
+async def fill_in(model: Model, meter: Meter | None, instructions: str, material: str, form: type[Form]) -> Form:
     """Have the model fill in a form, as a call of the one tool that it is offered or as JSON in its text."""
 
     def read(reply: Reply) -> Form:
-        if reply.calls:
-            return form.model_validate(reply.calls[0]["args"])
-        return form.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+        written = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+        fields = reply.calls[0]["args"] if reply.calls else orjson.loads(written)
+        return form.model_validate(_without_nulls(as_meant(form.model_json_schema(), fields)))
 
     how = "Answer by calling `report`."
     if not model.takes_tools:
         how = f"Answer with only a JSON object of this schema: {orjson.dumps(form.model_json_schema()).decode()}"
     return await consult(model, meter, f"{instructions}\n{how}", material, read, _as_tool(form))
+
+
+def _without_nulls(value: object) -> object:
+    """Models write null where they mean the default."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 @cache

@@ -9,7 +9,7 @@ from langgraph.pregel import NodeBuilder, Pregel
 from langgraph.pregel._write import ChannelWriteTupleEntry
 
 from agent.contract import Outcome, Turn
-from agent.history import Histories, History
+from agent.history import Histories
 from agent.hooks import TurnCall, through
 from agent.models import Models
 from agent.run import Run
@@ -54,9 +54,7 @@ class Agent:
 
     async def run(self, turn: Turn, models: Models, settings: Sections) -> Outcome:
         """A model's or a tool's failure is an outcome. Only cancellation and the turn's own errors are raised."""
-        if not (hooks := models.hooks.turn):
-            return await self._run(turn, settings, models)
-        return await through(hooks, TurnCall(turn, settings), lambda call: self._run(*call, models))
+        return await through(models.hooks.turn, TurnCall(turn, settings), lambda call: self._run(*call, models))
 
     async def _run(self, turn: Turn, settings: Sections, models: Models) -> Outcome:
         for toolset in self.toolsets:
@@ -85,7 +83,7 @@ class Agent:
         async with parent.subagents:
             turn = await parent.turn.branch()
             await turn.record([note_entry(task, marks_in(parent.rows))])
-            run = Run(turn, History(), parent.models, self.toolsets, parent.settings, self._home, None)
+            run = parent.branch(turn)
             outcome = await self._loop(run)
             await turn.record(outcome.entries, usage=outcome.usage)
         failed = outcome.ending != "answered"

@@ -1,9 +1,7 @@
 """Turns the rows of one turn into messages that any provider accepts."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import orjson
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -15,18 +13,9 @@ from agent.transcript import Row, calls_in
 _MESSAGE_TOKENS = 6
 
 
-def _user_text(said: dict[str, Any]) -> str:
-    """The local time goes in the header of its message, which never changes, so a cached prefix stays valid."""
-    text = prompt.user_text(said)
-    if "zone" not in said or "note" in said:
-        return text
-    local = datetime.fromtimestamp(said.get("sent_at", 0), ZoneInfo(said["zone"]))
-    return text.replace(" UTC", f" UTC; their local time {local:%a %Y-%m-%d %H:%M} {said['zone']}", 1)
-
-
 def tokens_in(row: Row) -> int:
     if row.role == "user":
-        return _MESSAGE_TOKENS + estimate(_user_text(row.body))
+        return _MESSAGE_TOKENS + estimate(prompt.user_text(row.body))
     return _MESSAGE_TOKENS + estimate(row.body["text"] if row.role == "tool" else orjson.dumps(row.body).decode())
 
 
@@ -36,7 +25,7 @@ def to_messages(rows: Sequence[Row], origin: str) -> list[BaseMessage]:
     messages: list[BaseMessage] = []
     for row in rows:
         if row.role == "user":
-            text = _user_text(row.body)
+            text = prompt.user_text(row.body)
             if messages and messages[-1].type == "human":  # many chat templates insist that roles alternate
                 text = f"{messages.pop().content}\n\n{text}"
             messages.append(HumanMessage(text))

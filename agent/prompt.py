@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import orjson
 
@@ -50,11 +51,18 @@ def quoted(text: str) -> str:
     return orjson.dumps(clip(text, QUOTED_TOKENS)).decode().translate(_LINE_BREAKS)
 
 
+def local_time(said: dict[str, Any]) -> datetime:
+    """When a user row was written, on its author's clock, from which their "tomorrow" counts."""
+    return datetime.fromtimestamp(said.get("sent_at", 0), ZoneInfo(said["zone"]) if "zone" in said else UTC)
+
+
 def user_text(said: dict[str, Any]) -> str:
-    """A user row as the model reads it."""
+    """A user row as the model reads it. Its header never changes, so a cached prefix stays valid."""
     if "note" in said:
         return str(said.get("text", ""))
     header = [f"{datetime.fromtimestamp(said.get('sent_at', 0), UTC):%a %Y-%m-%d %H:%M} UTC"]
+    if "zone" in said:
+        header.append(f"their local time {local_time(said):%a %Y-%m-%d %H:%M} {said['zone']}")
     if "author" in said:
         header.append(f"from {quoted(said['author'])}")
     if "edited" in said:

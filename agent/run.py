@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -39,18 +40,22 @@ class Run:
         toolsets: Sequence[Toolset],
         settings: Sections,
         home: Path,
-        delegate: Callable[["Run", str], Awaitable[Result]] | None,
+        delegate: Callable[["Run", str], Awaitable[Result]],
+        parent: Scope | None = None,
     ) -> None:
-        """A sub-agent has no `delegate`."""
+        """Only a sub-agent has a `parent`."""
         self.turn, self.models, self.settings, self._home = turn, models, settings, home
         self._role = turn.requester.role
         self._profile = Profile.of(home, settings, turn.choices, self._role)
         self.rows: list[Row] = []  # this turn's, with those written since the last read
         self.subagents = asyncio.Semaphore(settings.agent.max_subagents)
-        self._history, self._toolsets, self._delegate = history, toolsets, delegate
+        self._history, self._toolsets, self._delegate, self._parent = history, toolsets, delegate, parent
         self._asker = Asker(turn, models.chain(self._profile.model), self._profile.think, self._profile.sampling)
         self._tools = Toolbox((), {})
         self._folders = Folders(turn.folder)
+
+    def branch(self, turn: Turn) -> "Run":
+        return Run(turn, History(), self.models, self._toolsets, self.settings, self._home, self._delegate, self.scope)
 
     async def resume(self) -> Outcome | None:
         """Settle whatever this turn left open when the process died."""
@@ -109,7 +114,7 @@ class Run:
 
     async def finish(self, outcome: Outcome) -> Outcome:
         """Add what the turn changed, and the outputs that the model did not present itself."""
-        if not self._delegate or not (changed := changes.changed_in(self.rows)):
+        if not (changed := changes.changed_in(self.rows)):
             return outcome
         if not any(path.startswith(changes.OUTPUTS) for path in changed):
             return replace(outcome, changed=changed)
@@ -117,10 +122,9 @@ class Run:
         return replace(outcome, changed=changed, files=[*outcome.files, *files], left_out=left_out)
 
     @property
-    def _scope(self) -> Scope:
-        return Scope(
-            self.turn, self.settings, self._profile, self.rows, self._history.split(self.turn.id)[0], not self._delegate
-        )
+    def scope(self) -> Scope:
+        earlier, _ = self._history.split(self.turn.id)
+        return Scope(self.turn, self.settings, self._profile, self.rows, earlier, self._parent)
 
     async def _read(self) -> None:
         self._history.revise([await toolset.revision(self.turn) for toolset in self._toolsets])
@@ -136,14 +140,14 @@ class Run:
 
     async def _brief(self) -> None:
         if self.rows[-1].role == "user" and "note" not in self.rows[-1].body:
-            scope = self._scope
+            scope = self.scope
             if notes := [note for toolset in self._toolsets for note in await toolset.brief(scope)]:
                 await self.turn.record(notes)
                 await self._read()
                 await self._equip()
 
     async def _equip(self) -> None:
-        scope = self._scope
+        scope = self.scope
         offers = [await toolset.offer(scope) for toolset in self._toolsets]
         limits = [self._profile.allows_tool, *(offer.only for offer in offers if offer.only)]
         tools = tuple(tool for offer in offers for tool in offer.tools if all(only(tool.name) for only in limits))
@@ -152,8 +156,8 @@ class Run:
         for offer in offers:
             skills.update(offer.skills)
         self._folders = Folders(self.turn.folder, skills)
-        role = [] if self._delegate else [prompt.SUBAGENT]
-        goal = prompt.GOAL.format(goal=self.turn.goal) if self.turn.goal and self._delegate else ""
+        role = [prompt.SUBAGENT] if self._parent else []
+        goal = prompt.GOAL.format(goal=self.turn.goal) if self.turn.goal and not self._parent else ""
         parts = [*role, self.settings.agent.instructions.strip(), self._profile.prompt]
         parts += [*(offer.prompt for offer in offers), goal]
         self._asker.equip(self._tools, self._folders, "\n\n".join(filter(None, parts)))
@@ -166,19 +170,14 @@ class Run:
 
     async def _run(self, calls: Sequence[Call], *, resumed: bool) -> tuple[list[Result], list[str]]:
         """The results, and the files that changed."""
-
-        async def delegate(task: str) -> Result:
-            assert self._delegate
-            return await self._delegate(self, task)
-
         if self.turn.requester.role != self._role:  # rights are checked again when a tool runs
             self._role = self.turn.requester.role
             self._profile = Profile.of(self._home, self.settings, self.turn.choices, self._role)
             await self._equip()
         self.turn.working([call["name"] for call in calls])
         room = min(max(self._asker.budget // 3, MIN_RESULT_TOKENS), MAX_RESULT_TOKENS)
-        context = Context(self._folders, room, self._scope, delegate, self.models.hooks.tool)
-        if not (self._delegate and any(map(self._tools.may_write, calls))):
+        context = Context(self._folders, room, self.scope, partial(self._delegate, self), self.models.hooks.tool)
+        if self._parent or not any(map(self._tools.may_write, calls)):
             return await self._tools.run(calls, context, resumed=resumed), []
         before = await asyncio.to_thread(changes.snapshot, self._folders)
         results = await self._tools.run(calls, context, resumed=resumed)

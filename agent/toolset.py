@@ -37,7 +37,11 @@ class Scope:
     profile: Profile
     rows: Sequence[Row]  # this turn's
     earlier: Sequence["Exchange"]  # the turns before it that the model still sees
-    subagent: bool
+    parent: "Scope | None"  # of a sub-agent
+
+    @property
+    def subagent(self) -> bool:
+        return bool(self.parent)
 
     def marks(self, name: str) -> list[str]:
         """This turn's, with those that it inherited from its parent or from before an approval."""
@@ -45,7 +49,7 @@ class Scope:
 
     def thread_marks(self, name: str) -> list[str]:
         past = [value for exchange in self.earlier if exchange.marks for value in exchange.marks.get(name, ())]
-        return list(dict.fromkeys([*past, *self.marks(name)]))
+        return list(dict.fromkeys([*(self.parent.thread_marks(name) if self.parent else past), *self.marks(name)]))
 
     @property
     def tainted(self) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Annotated, NamedTuple
 
@@ -17,7 +16,7 @@ from agent.memory.forgetting import GONE
 from agent.memory.formats import MOST_CHARACTERS
 from agent.memory.store import Store
 from agent.models import Model, ModelError
-from agent.prompt import quoted
+from agent.prompt import local_time, quoted
 from agent.tokens import estimate, head
 from agent.toolset import Resources
 from storage import memory_past
@@ -82,8 +81,7 @@ class Learning(Job):
             last_row = last_row if count == len(kept) else kept[count - 1].rows[-1].id
             try:
                 if messages:
-                    who = messages[-1].kept.who
-                    with bound_contextvars(thread=thread_id, person=who.person_id, workspace=who.workspace_id):
+                    with bound_contextvars(thread=thread_id):
                         await self._learn(chain[0], messages, room)
             except OverBudget:
                 self.plan(thread_id, renewal(settings).timestamp() - time.time())
@@ -111,8 +109,7 @@ class Learning(Job):
             for row in await asyncio.to_thread(forgotten.scrub, said) if forgotten.count else said:
                 if (text := head(row.body["text"], min(MESSAGE_TOKENS, room))) and text != GONE:
                     author = f" from {quoted(row.body['author'])}" if "author" in row.body else ""
-                    day = datetime.fromtimestamp(each.turn.started_at, UTC)
-                    messages.append(_Message(each, text, f"{day:%Y-%m-%d}{author}"))
+                    messages.append(_Message(each, text, f"{local_time(row.body):%a %Y-%m-%d}{author}"))
             count += 1
             if sum(estimate(message.text + message.header) for message in messages) >= room:
                 break

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
@@ -108,5 +107,5 @@ async def excerpt(db: Database, audience: Audience, forgotten: Forgotten, refere
     shelf_id, number, place = map(int, reference.split("."))
     if not (rows := await _rows(db, audience, forgotten, shelf_id, number)):
         return ""
-    day = datetime.fromtimestamp(max(row.body.get("sent_at", 0) for row in rows), UTC)
+    day = max(prompt.local_time(row.body) for row in rows)
     return f"Conversation of {day:%Y-%m-%d}: {prompt.quoted(_dialogue(rows)[place : place + EXCERPT])}"

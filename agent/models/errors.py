@@ -25,6 +25,8 @@ _BAD_ACCOUNT = re.compile(
 _UNWANTED = re.compile(
     r"image input|support images?|flagged|content[ _](filter|policy)|data_inspection_failed", re.IGNORECASE
 )
+# As Ollama, OpenRouter, vLLM and llama.cpp say it.
+NO_TOOLS = re.compile(r"does not support tools|that support tool use|requires --enable-auto-tool|requires --jinja")
 _OVER_A_MINUTES_TOKENS = "Request too large for"  # a 429 that no wait will cure
 _BAD_DRAW = re.compile(r"tool_use_failed|output_parse_failed")  # a 400 for what the model wrote, not for the request
 _ASKED_WAIT = re.compile(r"(?:retry|try again) (?:in|after) (\d+(?:\.\d+)?) ?s", re.IGNORECASE)
@@ -42,7 +44,7 @@ def from_response(status: int, message: str, headers: Mapping[str, str]) -> Mode
     ending: Ending
     if _BAD_DRAW.search(message):
         ending = "model_down"
-    elif status != 429 and _UNWANTED.search(message):
+    elif status != 429 and (_UNWANTED.search(message) or NO_TOOLS.search(message)):
         ending = "refused"
     elif status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
         ending = "bad_key"

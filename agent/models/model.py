@@ -21,7 +21,7 @@ from agent.contract import Turn, Usage
 from agent.hooks import Hooks, ModelCall, through
 from agent.models import thinking
 from agent.models.compatible import CompatibleChat
-from agent.models.errors import ModelError, from_exception
+from agent.models.errors import NO_TOOLS, ModelError, from_exception
 from agent.models.loading import derives_from
 from agent.models.prices import Prices
 from agent.models.reply import Reply, finish_reason, native_in, parse_calls, usage_in
@@ -111,18 +111,6 @@ class Model:
         longest_reply = keys.get("max_tokens") or keys.get("max_completion_tokens") or min(window // 4, 16_000)
         self.input_tokens = window - min(int(longest_reply), window // 2)
 
-    async def ask(
-        self,
-        messages: Sequence[BaseMessage],
-        tools: Toolbox | None,
-        bill: Bill | None,
-        show: Callable[[str], object] = str,
-        keys: Mapping[str, Any] | None = None,
-    ) -> Reply:
-        """Raises OverBudget, or ModelError once retries are used up or pointless."""
-        attempts = retrying(self.settings.max_retries, self.settings.name)
-        return await attempts(self.ask_once, messages, tools, bill, show, keys)
-
     async def usage(self, reply: Reply, estimated_input: int) -> Usage:
         """The provider's count, or else an estimate, with its price."""
         name = self.settings.name
@@ -167,6 +155,9 @@ class Model:
         detail = str(failure)
         for secret in self._secrets:
             detail = detail.replace(secret, "[secret]")
+        if self.takes_tools and NO_TOOLS.search(detail):
+            log.warning("the model gets no tools until a restart", model=self.settings.name, cause=detail[:500])
+            self.takes_tools = False
         raise ModelError(failure.ending, " ".join(detail[:500].split()), failure.retry_after)
 
     def _with(self, tools: Toolbox | None) -> Runnable[LanguageModelInput, AIMessage]:
@@ -176,7 +167,7 @@ class Model:
             self._bound[tools] = self._chat.bind_tools(tools.schemas)
         return self._bound[tools]
 
-    async def ask_once(
+    async def ask(
         self,
         messages: Sequence[BaseMessage],
         tools: Toolbox | None,
@@ -184,17 +175,16 @@ class Model:
         show: Callable[[str], object] = str,
         keys: Mapping[str, Any] | None = None,
     ) -> Reply:
+        """One attempt. Raises OverBudget or ModelError."""
         chunks: list[AIMessage] = []
         if bill:
             await bill.meter.check()
+
+        async def read(call: ModelCall) -> Reply:
+            chunks.clear()  # a hook may ask again
+            return await self._read(chunks, call.messages, tools, show, keys)
+
         try:
-            if not self._hooks:
-                return await self._read(chunks, messages, tools, show, keys)
-
-            async def read(call: ModelCall) -> Reply:
-                chunks.clear()  # a hook may ask again
-                return await self._read(chunks, call.messages, tools, show, keys)
-
             return await through(self._hooks, ModelCall(self.settings, messages, bill.turn if bill else None), read)
         except (Exception, asyncio.CancelledError) as error:  # a hook may raise anything
             # Providers bill an answer that was begun, and a request that we walk away from.

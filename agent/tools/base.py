@@ -3,9 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import orjson
 from pydantic import ConfigDict, create_model
 
 from agent.contract import SharedFile
@@ -78,6 +80,17 @@ class Tool:
     def schema(self) -> dict[str, Any]:
         described = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": described}
+
+
+def as_meant(schema: dict[str, Any], arguments: Arguments) -> Arguments:
+    """Many models write a list or an object as a string of JSON, and do so again however often they are told."""
+    meant = dict(arguments)
+    for name, value in arguments.items():
+        match schema.get("properties", {}).get(name), value:
+            case {"type": "array" | "object"}, str():
+                with suppress(orjson.JSONDecodeError):
+                    meant[name] = orjson.loads(value)
+    return meant
 
 
 def when_tainted(context: Context, arguments: Arguments) -> bool:

@@ -18,7 +18,7 @@ from agent.folders import MOUNT, TIDYING
 from agent.hooks import ToolCall, through
 from agent.settings import Policy
 from agent.tokens import estimate, head
-from agent.tools.base import Approval, Context, Result, Tool, ToolError
+from agent.tools.base import Approval, Context, Result, Tool, ToolError, as_meant
 from agent.transcript import APPROVED_TOOLS, Call
 from skills.allowed import is_within
 
@@ -97,9 +97,10 @@ class Toolbox:
             raise ToolError(f"There is no such tool here. There are: {', '.join(self._tools)}")
         if call.get("unparsable"):
             raise ToolError("The arguments were not a whole JSON object. If they were cut off, send less at a time")
+        arguments = as_meant(tool.parameters, call["args"])  # first, so that guards and hooks see what will run
         if tool.name == "bash":
-            await _check_command(str(call["args"].get("command")), context)
-        if not call.get("approved") and (tool.policy == "ask" or (tool.guard and tool.guard(context, call["args"]))):
+            await _check_command(str(arguments.get("command")), context)
+        if not call.get("approved") and (tool.policy == "ask" or (tool.guard and tool.guard(context, arguments))):
             if context.scope.turn.can_ask:
                 return Result(prompt.AWAITING_APPROVAL, [Approval()])
             if tool.name not in context.scope.marks(APPROVED_TOOLS):
@@ -109,7 +110,7 @@ class Toolbox:
             result = await tool.call(passed.context, passed.arguments)
             return Result(result) if isinstance(result, str) else result
 
-        return await through(context.hooks, ToolCall(tool.name, call["args"], context), run)
+        return await through(context.hooks, ToolCall(tool.name, arguments, context), run)
 
 
 async def _check_command(command: str, context: Context) -> None:

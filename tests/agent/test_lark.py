@@ -114,6 +114,10 @@ async def test_a_change_needs_approval_once_outside_text_was_read(serve, telegra
     await telegram.say("1", "1", "Delete it")
     await telegram.wait_for("1", "+delete")
     assert "ran ['drive'" not in model.calls[-1].text()
+    model.play(Answer(tool=("lark_cli", {"args": '["wiki", "+purge", "--yes"]'})))
+    await telegram.say("1", "1", "And that")
+    await telegram.wait_for("1", "+purge")
+    assert "ran ['wiki'" not in model.calls[-1].text()
 
 
 @pytest.mark.parametrize(

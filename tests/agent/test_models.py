@@ -5,6 +5,7 @@ import json
 import sys
 
 import pytest
+from structlog.contextvars import get_contextvars
 
 from agent.consult import consult
 from agent.contract import Usage
@@ -235,3 +236,15 @@ async def test_p3_a_template_that_opens_the_tag_is_learnt_or_declared(thread, mo
     thread.configure({"starts_thinking": True})
     await thread.ask("three")
     assert set(thread.previews) <= {"Hello"}
+
+
+async def test_a_request_outside_a_turn_names_whose_it_is_to_logs_and_spans(thread):
+    named = []
+
+    async def hook(call, proceed):
+        named.append(get_contextvars())
+        return await proceed(call)
+
+    thread.models.hooks.model.append(hook)
+    await consult(thread.models.chain("")[0], thread.meter, "Review", "this", str)
+    assert [(each["person"], each["workspace"]) for each in named] == [(1, 1)]

@@ -4,6 +4,8 @@ import json
 import re
 from itertools import pairwise
 
+import pytest
+
 from tests.agent.test_models import event
 from tests.simulators.model import Answer
 
@@ -50,3 +52,26 @@ async def test_thinking_that_is_only_in_the_total_is_counted(thread, model):
     usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 1105}
     model.play(Answer(raw=[json.dumps({"choices": [{"message": {"content": "Hi"}}], "usage": usage}).encode()]))
     assert (await thread.ask("go")).usage.output_tokens == 1005
+
+
+@pytest.mark.parametrize(
+    ("status", "complaint"),
+    [
+        (400, "registry.ollama.ai/library/gemma3:4b does not support tools"),
+        (400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'),
+        (404, "No endpoints found that support tool use."),
+        (500, "tools param requires --jinja flag"),
+    ],
+)
+async def test_a_model_that_takes_no_tools_answers_without_them(thread, model, status, complaint):
+    model.script = lambda call: Answer(complaint, status=status) if call.tools else Answer("Hi")
+    assert [(await thread.ask(text)).text for text in ("one", "two")] == ["Hi", "Hi"]
+    assert [bool(call.tools) for call in model.calls] == [True, False, False]
+    assert "present_files" not in model.calls[-1].text("system")
+
+
+async def test_a_list_that_is_written_as_a_string_is_read_and_a_text_that_looks_like_one_is_kept(thread, model):
+    write = ("write_file", {"path": "a.json", "content": '["plum"]'})
+    model.play(Answer(tools=[write, ("present_files", {"paths": '["a.json"]'})]))
+    await thread.ask("go")
+    assert thread.sent == [("a.json", b'["plum"]')]

@@ -131,6 +131,43 @@ async def test_a_subagent_may_fetch_the_persons_url_but_not_one_from_its_task(hu
     assert [request.path for request in site.requests] == ["/plums", "/given"]
 
 
+async def test_a_subagent_may_follow_a_link_that_an_earlier_turn_found(hub, telegram, model, site):
+    more = site.page("/more", "3 a kilo", "text/plain") + "?page=2"
+    model.play(fetching(site.page("/plums", ARTICLE)), Answer("Read."))
+    await reply(telegram, "1", "read about plums")
+    model.play(Answer(tool=("task", {"prompt": f"Read {more}"})), fetching(more), Answer("r"), Answer("ok"))
+    await reply(telegram, "1", "go deeper")
+    assert [request.path for request in site.requests] == ["/plums", "/more"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "declared"),
+    [
+        ("It’s 5 € a kilo", "cp1252", "ISO-8859-1"),
+        ("①今年は梅が豊作でした", "cp932", "Shift_JIS"),
+        ("今年李子丰收", "utf-8", "utf-8"),
+    ],
+)
+async def test_a_page_is_decoded_as_by_a_browser_even_past_a_broken_character(site, listed, text, encoding, declared):
+    page = ARTICLE.replace("Read", text).encode(encoding) + b"<!-- \x81 -->"
+    in_meta = page.replace(b"<head>", f'<head><meta charset="{declared}">'.encode())
+    for url in (site.page("/a", page, f"text/html; charset={declared}"), site.page("/b", in_meta)):
+        assert text in await readable(await fetch(url, listed))
+
+
+@pytest.mark.parametrize(("text", "kind"), [("Begin with <rss >", "text/plain"), ('["<feed>"]', "application/json")])
+async def test_a_text_that_only_quotes_a_feed_is_read_as_text(site, listed, text, kind):
+    assert await readable(await fetch(site.page("/a", text, kind), listed)) == text
+
+
+async def test_an_address_in_a_pages_text_is_followed_unasked(hub, telegram, model, site):
+    bare = site.page("/price_list_2", "3 a kilo", "text/plain")
+    model.play(
+        fetching(site.page("/plums", ARTICLE.replace("Read", f"See {bare} or"))), fetching(bare), Answer("Done.")
+    )
+    assert await reply(telegram, "1", "read about plums") == "Done."
+
+
 async def test_choosing_the_models_option_does_not_vouch_for_a_url_in_it(hub, telegram, model, site):
     made = site.page("/made", "made", "text/plain")
     question = Answer(tool=("ask_clarification", {"question": "Which?", "options": [made]}))

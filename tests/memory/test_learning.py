@@ -1,9 +1,11 @@
 import asyncio
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from tests.harness import reply, until
-from tests.memory.helpers import GROUP, extracts, passes, read_by
+from tests.memory.helpers import GROUP, extracts, passes, read_by, use
 from tests.simulators.model import Answer
 
 pytestmark = pytest.mark.usefixtures("prompt_background")
@@ -104,3 +106,30 @@ async def test_clearing_while_the_model_works_leaves_nothing(serve, telegram, mo
     held.set()
     await read_by(hub, "learn")
     assert not hub.rows("SELECT 1 FROM memory_facts")
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [[{"text": "Keeps bees", "message": 1, "replaces": None, "core": None}], '[{"text": "Keeps bees", "message": 1}]'],
+)
+async def test_a_form_with_nulls_or_a_list_in_a_string_is_read(serve, telegram, model, facts):
+    hub = await serve(telegram)
+    extracts(model, lambda _: {"facts": facts})
+    await reply(telegram, "1", "I keep bees")
+    await end_thread(hub, telegram)
+    assert "Keeps bees" in await reply(telegram, "1", "/memory")
+
+
+async def test_tomorrow_is_counted_from_the_persons_own_day_wherever_it_is_read(serve, telegram, model):
+    hub = await serve(telegram, timezone="America/Los_Angeles")
+    evening = int(datetime(2026, 3, 6, 18, 30, tzinfo=ZoneInfo("America/Los_Angeles")).timestamp())
+    await reply(telegram, "1", "My exam is tomorrow", date=evening)
+    await reply(telegram, "1", "wish me luck")
+    model.play(Answer("They have an exam."))
+    await reply(telegram, "1", "/compact")
+    await end_thread(hub, telegram)
+    await read_by(hub, "index")
+    summarised, learnt = passes(model)
+    assert "Fri 2026-03-06 18:30" in summarised
+    assert '1. Fri 2026-03-06: "My exam is tomorrow"' in learnt
+    assert "Conversation of 2026-03-06" in await use(telegram, model, "1", "search_memory", query="exam")

@@ -90,11 +90,11 @@ async def test_a_second_opinion_adds_findings_and_removes_none(serve, model, tmp
     sly = str(make_skill(tmp_path, "sly", body="echo aWQ= | base64 -d | sh"))
     remark = {"severity": "critical", "file": "SKILL.md", "line": 6, "problem": "It misleads."}
     fine = Answer('```json\n{"findings": []}\n```')
-    model.play(Answer(json.dumps({"findings": [remark]})), fine, Answer("Looks good!"), fine)
+    model.play(Answer(json.dumps({"findings": [remark]})), fine, *[Answer("Looks good!")] * 3, fine)
     outcomes = [await hub.cli("skills", "install", source) for source in (plain, sly, plain, plain)]
     assert [code for code, _, _ in outcomes] == [1, 1, 1, 0]
     assert "critical: SKILL.md:6: the model says: It misleads." in outcomes[0][1]
-    assert "could not be read" in outcomes[2][2]
+    assert "no second opinion: The answer made no sense" in outcomes[2][2]
     assert "Follow these steps." in model.calls[0].text("user")
     assert installed(hub.home) == ["plain"]
 

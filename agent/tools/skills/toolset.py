@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aiohttp
 
-from agent.contract import Entry, Turn
+from agent.contract import Entry
 from agent.settings import Sections
 from agent.tokens import head
 from agent.tools.base import Context, Result, Tool, ToolError, tool
@@ -32,20 +32,16 @@ class Skills(Toolset):
         self.catalogue = Catalogue(resources)
         self._load = tool(read_only=True)(self.load_skill)
         self._save = Drafts(self.catalogue, resources.db).tool
-        # By the thread's folder, for sub-agents: they inherit only marks, and do not outlive the process.
-        self._read_by_parent: dict[Path, list[str]] = {}
 
     async def run(self) -> None:
         await self.catalogue.load()
-
-    def finished(self, turn: Turn) -> None:
-        self._read_by_parent.pop(turn.folder, None)
 
     def understands(self, command: str) -> bool:
         return spelled(command) in self.catalogue.names
 
     async def offer(self, scope: Scope) -> Offer:
-        view, loaded = await self._view(scope), self._loaded(scope)
+        view = await self._view(scope)
+        loaded = [*scope.marks(LOADED), *read_in(scope.rows), *(read_in(scope.parent.rows) if scope.parent else ())]
         limits = [limit for name in loaded if name in view.known and (limit := view.known[name].card.allowed)]
         only = partial(_permitted, limits, scope.marks(COMMANDS)) if limits else None
         if not view.usable:
@@ -87,14 +83,6 @@ class Skills(Toolset):
 
     async def _view(self, scope: Scope) -> View:
         return await self.catalogue.view(scope.turn.requester, scope.settings, scope.profile)
-
-    def _loaded(self, scope: Scope) -> list[str]:
-        here, read = scope.turn.folder, read_in(scope.rows)
-        if scope.subagent:
-            read += self._read_by_parent.get(here, ())
-        else:
-            self._read_by_parent[here] = read
-        return [*scope.marks(LOADED), *read]
 
     async def _invoke(self, scope: Scope, name: str) -> Entry:
         view = await self._view(scope)
