@@ -13,6 +13,7 @@ from agent.media.settings import MediaSettings
 from agent.memory.settings import MemorySettings
 from agent.outside.settings import OutsideSettings
 from agent.sandbox.settings import SandboxSettings
+from agent.section import Section
 from agent.speech.settings import SpeechSettings
 from agent.web.settings import WebSettings
 from skills.settings import SkillSettings
@@ -30,11 +31,7 @@ Money = Annotated[  # a bare number is dollars
 Patterns = tuple[str, ...] | None  # None allows everything
 
 
-class _Block(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Price(_Block):
+class Price(Section):
     """For a million tokens."""
 
     input: float = Field(ge=0)
@@ -63,7 +60,7 @@ class ModelSettings(BaseModel):
     max_retries: int = Field(default=2, ge=0, le=10)
 
 
-class AgentSettings(_Block):
+class AgentSettings(Section):
     default: str = DEFAULT_AGENT
     max_steps: int = Field(default=50, ge=1)
     max_subagents: int = Field(default=3, ge=1)  # at once, in one turn
@@ -71,7 +68,7 @@ class AgentSettings(_Block):
     tools: dict[str, Policy] = Field(default_factory=dict)  # by name or pattern
 
 
-class NamedAgent(_Block):
+class NamedAgent(Section):
     model: str = ""
     tools: Patterns = None
     skills: Patterns = None
@@ -79,7 +76,7 @@ class NamedAgent(_Block):
     outside: str = ""  # the outside agent that answers in the model's place
 
 
-class Rights(_Block):
+class Rights(Section):
     commands: Patterns = None
     tools: Patterns = None
     skills: Patterns = None
@@ -93,7 +90,7 @@ class GuestRights(Rights):
     models: Patterns = ()
 
 
-class Roles(_Block):
+class Roles(Section):
     member: Rights = Rights()
     guest: GuestRights = GuestRights()
 
@@ -104,7 +101,7 @@ class Roles(_Block):
 _EVERYTHING = Rights()
 
 
-class Budgets(_Block):
+class Budgets(Section):
     """`null` lifts a limit."""
 
     turn_tokens: Tokens = 3_000_000
@@ -123,7 +120,7 @@ class Budgets(_Block):
         return getattr(self, f"{prefix}_tokens"), getattr(self, f"{prefix}_cost")
 
 
-class Sections(_Block):
+class Sections(Section):
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo(get_localzone_name() or "UTC"))
     models: list[ModelSettings] = Field(default_factory=list)
     agent: AgentSettings = AgentSettings()

@@ -1,11 +1,11 @@
 """The `browser` section of config.yaml."""
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import Field, SecretStr
+
+from agent.section import Section
 
 
-class BrowserSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class BrowserSettings(Section):
     enabled: bool = False
     executable: str = ""  # if Chromium is not on PATH
     sandbox: bool = True  # Chromium's own

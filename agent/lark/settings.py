@@ -2,19 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
+
+from agent.section import Section
 
 SCOPE = r"[a-z_][A-Za-z0-9_.:-]{0,99}"  # counted, \w would compile to 8 MB
 _ACCOUNTS = {"feishu": "https://accounts.feishu.cn", "lark": "https://accounts.larksuite.com"}
 
 
-class LarkSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class LarkSettings(Section):
     app_id: str = Field(default="", pattern=r"^[A-Za-z0-9_-]*$")  # empty: it is off
     app_secret: SecretStr = SecretStr("")
     brand: Literal["feishu", "lark"] = "feishu"
-    scopes: list[Annotated[str, Field(pattern=f"^{SCOPE}$")]] = []  # asked of everyone
+    scopes: list[Annotated[str, Field(pattern=f"^{SCOPE}$")]] = Field(default=[])  # asked of everyone
     program: str = "lark-cli"
     timeout: float = Field(default=120, gt=0)  # seconds for one command
     accounts_url: str | None = Field(default=None, pattern=r"^https?://[^\s/@]+$")

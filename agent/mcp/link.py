@@ -2,16 +2,15 @@
 
 import asyncio
 import hashlib
-import importlib
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import structlog
 
-from agent.extras import needs_extra
+from agent.extras import imported
 from agent.mcp.catalogue import LINKS, Catalogue, links_in, tool_name
 from agent.mcp.deferring import MARK
 from agent.mcp.oauth import Tokens
@@ -35,12 +34,7 @@ State = Literal["connecting", "up", "idle", "down"]
 
 
 async def session_class() -> "type[Session]":
-    try:
-        module = await asyncio.to_thread(importlib.import_module, "agent.mcp.session")
-    except ImportError as error:
-        raise ImportError(needs_extra(f"{error}: MCP", "mcp")) from None
-    kind: type[Session] = module.Session
-    return kind
+    return cast("type[Session]", (await imported("agent.mcp.session", "MCP", "mcp", ImportError)).Session)
 
 
 class Link:

@@ -15,7 +15,7 @@ from agent.contract import Usage
 from agent.extras import needs_extra
 from agent.memory.settings import EmbeddingSettings
 from agent.models.prices import Prices
-from agent.settings import ModelSettings, Price
+from agent.settings import Price
 from agent.tokens import estimate
 from agent.toolset import Resources
 from storage import memory
@@ -140,6 +140,5 @@ class Meaning:
     def _prices_for(self, settings: EmbeddingSettings) -> Prices:
         if settings not in self._prices:
             own = None if settings.price is None else Price(input=settings.price, output=0, currency=settings.currency)
-            keys = {"name": "embeddings", "model": settings.model, "base_url": settings.base_url, "price": own}
-            self._prices = {settings: Prices(ModelSettings.model_validate(keys))}
+            self._prices = {settings: Prices(settings.model, settings.base_url, own)}
         return self._prices[settings]

@@ -2,16 +2,14 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
-_URL = r"^https?://[^\s/@]+(/\S*)?$"
+from agent.section import Section, ServerUrl
 
 
-class EmbeddingSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class EmbeddingSettings(Section):
     model: str = Field(min_length=1)
-    base_url: str = Field(default="https://api.openai.com/v1", pattern=_URL)
+    base_url: ServerUrl = "https://api.openai.com/v1"
     api_key: SecretStr | None = None
     timeout: float = Field(default=1.5, gt=0)  # seconds that a turn may wait
     min_similarity: float = Field(default=0.2, ge=-1, lt=1)
@@ -19,11 +17,9 @@ class EmbeddingSettings(BaseModel):
     currency: str = Field(default="USD", pattern=r"^[A-Za-z]{3}$")
 
 
-class ServiceSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class ServiceSettings(Section):
     kind: Literal["mem0", "mem0-server", "openviking"]
-    base_url: str | None = Field(default=None, pattern=_URL)
+    base_url: ServerUrl | None = None
     api_key: SecretStr = SecretStr("")
     account: str | None = None  # these two are for OpenViking in its trusted mode
     user: str | None = None
@@ -52,9 +48,7 @@ class ServiceSettings(BaseModel):
         return " ".join(filter(None, (self.url, self.account, self.user, self.namespace)))
 
 
-class MemorySettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class MemorySettings(Section):
     enabled: bool = True
     learn: bool = True
     idle_minutes: float = Field(default=10, gt=0)

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import aiohttp
@@ -17,6 +17,7 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
+from agent.budgets import Meter
 from agent.contract import Turn, Usage
 from agent.hooks import Hooks, ModelCall, through
 from agent.models import thinking
@@ -29,9 +30,6 @@ from agent.settings import ModelSettings
 from agent.tokens import estimate
 from agent.tools.toolbox import Toolbox
 from storage.database import Unavailable
-
-if TYPE_CHECKING:
-    from agent.budgets import Meter
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 60.0  # a provider that asks for more is treated as down
@@ -84,7 +82,7 @@ def _secrets(fields: dict[str, Any]) -> list[str]:
 class Bill(NamedTuple):
     """Who pays for a request. The caller books an answer; one that is cut off is booked here, by estimate."""
 
-    meter: "Meter"
+    meter: Meter
     estimated_input: int
     turn: Turn | None = None  # whose step it is
 
@@ -92,7 +90,9 @@ class Bill(NamedTuple):
 class Model:
     def __init__(self, settings: ModelSettings, chat: BaseChatModel, hooks: Hooks | None = None) -> None:
         self.settings, self._hooks = settings, hooks.model if hooks else ()
-        self._chat, self._prices = chat, Prices(settings)
+        self._chat, keys = chat, settings.model_extra or {}
+        name = keys.get("model") or keys.get("model_name") or ""
+        self._prices = Prices(str(name), keys.get("base_url"), settings.price)
         self._bound: WeakKeyDictionary[Toolbox, Runnable[LanguageModelInput, AIMessage]] = WeakKeyDictionary()
         self._opens_thinking = settings.starts_thinking
         self._secrets = _secrets(vars(chat.options if isinstance(chat, CompatibleChat) else chat))
@@ -101,7 +101,6 @@ class Model:
             self._request_keys["cache_control"] = {"type": "ephemeral"}
         self.takes_tools = settings.supports_tools and type(chat).bind_tools is not BaseChatModel.bind_tools
 
-        keys = settings.model_extra or {}
         address = [settings.use, type(chat).__name__, *map(keys.get, ("model", "model_name", "use_responses_api"))]
         address += [str(value) for key, value in sorted(keys.items()) if key.endswith(("_url", "_base", "_endpoint"))]
         # Tells whose reasoning a row holds, whatever the entry is called today.

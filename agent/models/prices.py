@@ -8,20 +8,16 @@ from dataclasses import replace
 from typing import Any
 
 from agent.contract import Usage
-from agent.settings import ModelSettings
+from agent.settings import Price
 
 
 class Prices:
     """The model's own `price`, or else the list that comes with genai-prices. Nothing is fetched."""
 
-    def __init__(self, settings: ModelSettings) -> None:
-        keys = settings.model_extra or {}
-        self._own, self._name = settings.price, str(keys.get("model") or keys.get("model_name") or "")
+    def __init__(self, name: str, base_url: str | None, own: Price | None) -> None:
+        self._name, self._own = name, own
         # The host decides where it is a known one; behind a gateway the name alone must do.
-        self._look_ups: list[dict[str, Any]] = (
-            [{"provider_api_url": str(keys["base_url"])}] if "base_url" in keys else []
-        )
-        self._look_ups.append({})
+        self._look_ups: list[dict[str, Any]] = [{"provider_api_url": base_url}, {}] if base_url else [{}]
 
     async def priced(self, usage: Usage, cache_writes: int = 0) -> Usage:
         """`cache_writes` are those of its input tokens that the provider stored, which Anthropic charges more for."""

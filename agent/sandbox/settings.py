@@ -2,32 +2,30 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import Field, SecretStr
+
+from agent.section import Section
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class DockerSettings(_Section):
+class DockerSettings(Section):
     host: str | None = Field(default=None, pattern=r"^(unix|tcp|https?)://")  # else DOCKER_HOST, else the usual sockets
     mount: bool = True  # the thread's folders, if the engine can see them
 
 
-class KubernetesSettings(_Section):
+class KubernetesSettings(Section):
     namespace: str = Field(default="hubbub-sandboxes", pattern=r"^[a-z0-9-]{1,63}$")
     kubeconfig: str | None = None  # else KUBECONFIG, else ~/.kube/config, else the pod's service account
     context: str | None = None
     runtime_class: str | None = None
 
 
-class E2BSettings(_Section):
+class E2BSettings(Section):
     api_key: SecretStr | None = None  # else E2B_API_KEY
     template: str = "code-interpreter-v1"
     domain: str | None = None
 
 
-class SandboxSettings(_Section):
+class SandboxSettings(Section):
     kind: Literal["auto", "bubblewrap", "docker", "kubernetes", "e2b", "sandbox-exec", "host", "none"] = "auto"
     network: bool = False
     max_commands: int = Field(default=8, ge=1)  # at once; further ones wait

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
+
+from agent.section import Section
 
 # A name or an address, perhaps with a port; or a network.
 Host = Annotated[str, Field(pattern=r"^([\w.-]+|\[?[0-9A-Fa-f:.]+\]?)(:\d+|/\d+)?$")]
 
 
-class SearchSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class SearchSettings(Section):
     provider: Literal["ddgs", "tavily", "brave", "searxng", "infoquest"] = "ddgs"
     api_key: SecretStr = SecretStr("")
     base_url: str | None = Field(default=None, pattern=r"^https?://")
@@ -27,11 +27,9 @@ class SearchSettings(BaseModel):
         return self
 
 
-class WebSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class WebSettings(Section):
     search: SearchSettings = SearchSettings()
-    allowed_hosts: list[Host] = []  # private ones that may be fetched
+    allowed_hosts: list[Host] = Field(default=[])  # private ones that may be fetched
     proxy_resolves: bool = False  # names cannot be looked up here, and the proxy keeps private hosts out
     timeout: float = Field(default=30, gt=0)
     max_megabytes: int = Field(default=20, ge=1)
