@@ -39,8 +39,6 @@ async def to_text(data: bytes, name: str) -> str:
 async def _read_apart(data: bytes) -> str:
     try:
         return await apart.ask("agent.documents.reader", data, SECONDS)
-    except apart.Refused as error:
-        raise DocumentError(str(error)) from None
     except TimeoutError:
         raise DocumentError(f"Reading the document took more than {SECONDS:g} s; split it") from None
     except ChildProcessError:

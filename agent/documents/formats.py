@@ -3,6 +3,7 @@
 import csv
 import io
 import posixpath
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time
@@ -16,6 +17,7 @@ _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallba
 _TEXTS = (f"{_W}t", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
 _STRICT = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _WORD_MARKS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-"}
+_ROMAN = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 
 
 def _row(cells: Iterable[object]) -> str:
@@ -63,14 +65,12 @@ def word(file: BinaryIO) -> Iterator[str]:
             if posixpath.splitext(name)[0].rstrip("0123456789") == f"word/{kind}" and name.endswith(".xml"):
                 yield etree.fromstring(archive.read(name).replace(_STRICT, _W[1:-1].encode()), parser)
 
-    # Word's ids for styles differ by language, and their names do not.
-    names = {style.get(f"{_W}styleId"): _value(style, "name").lower() for part in parts("styles") for style in part}
-    levels = {f"heading {level}": "#" * level + " " for level in range(1, 7)}
+    marks = _Marks(next(parts("styles"), ()), next(parts("numbering"), ()))
     if (document := next(parts("document"), None)) is None:
         raise DocumentError("The document is damaged: its main part is missing")
-    yield from _blocks(document, {style: levels[name] for style, name in names.items() if name in levels})
+    yield from _blocks(document, marks)
     for kind in ("header", "footer", "footnotes", "endnotes", "comments"):
-        if lines := [line for part in parts(kind) for line in _blocks(part, {})]:
+        if lines := [line for part in parts(kind) for line in _blocks(part, marks)]:
             yield from (f"## {kind.capitalize()}", *lines)
 
 
@@ -79,16 +79,62 @@ def _value(element: Any, *path: str) -> str:
     return "" if found is None else str(found.get(f"{_W}val", ""))
 
 
-def _blocks(parent: Any, marks: dict[str, str]) -> Iterator[str]:
+def _numeral(count: int, style: str) -> str:
+    """Styles other than letters and Roman numerals come out in digits."""
+    if style.endswith("Letter") and 0 < count <= 26:
+        text = chr(ord("a") + count - 1)
+    else:
+        text = "x" * (count // 10) + _ROMAN[count % 10] if style.endswith("Roman") and 0 < count < 40 else str(count)
+    return text.upper() if style.startswith("upper") else text
+
+
+class _Marks:
+    """What stands before each paragraph. People cite a clause by its number, which Word counts and does not store."""
+
+    def __init__(self, styles: Any, numbering: Any) -> None:
+        self._styles = {style.get(f"{_W}styleId"): style for style in styles}
+        self._lists = {each.get(f"{_W}numId"): each for each in numbering if each.tag == f"{_W}num"}
+        self._levels = {each.get(f"{_W}abstractNumId"): each.findall(f"{_W}lvl") for each in numbering}
+        self._counts: dict[str, list[int]] = {}  # by definition, as lists that share one count on
+
+    def before(self, paragraph: Any) -> str:
+        line = [paragraph, style := self._styles.get(_value(paragraph, "pPr", "pStyle"), paragraph)]
+        while (base := self._styles.get(_value(line[-1], "basedOn"), style)) not in line:
+            line.append(base)
+        heading = re.fullmatch("heading ([1-6])", _value(style, "name").lower())  # its id differs by language
+        name, depth = (next(filter(None, (_value(e, "pPr", "numPr", k) for e in line)), "") for k in ("numId", "ilvl"))
+        deleted = paragraph.find(f"{_W}pPr/{_W}rPr/{_W}del") is not None
+        label = self._count(self._lists[name], int(depth or 0)) if name in self._lists and not deleted else ""
+        return "".join(f"{part} " for part in (heading and "#" * int(heading[1]), label) if part)
+
+    def _count(self, listed: Any, depth: int) -> str:
+        levels = self._levels.get(definition := _value(listed, "abstractNumId"), [])[: depth + 1]
+        if len(levels) <= depth or _value(levels[-1], "numFmt") == "bullet":
+            return "-"
+        before = self._counts.get(definition, [])[: depth + 1]
+        counts = self._counts[definition] = before + [int(_value(each, "start") or 0) for each in levels[len(before) :]]
+        if (restart := listed.find(f"{_W}lvlOverride[@{_W}ilvl='{depth}']/{_W}startOverride")) is not None:
+            counts[-1] = int(restart.get(f"{_W}val"))
+            restart.getparent().remove(restart)  # it holds for the list's first item
+        elif len(before) > depth:
+            counts[-1] += 1
+        label, in_digits = _value(levels[-1], "lvlText"), levels[-1].find(f"{_W}isLgl") is not None
+        for place, (count, level) in enumerate(zip(counts, levels, strict=True), 1):
+            label = label.replace(f"%{place}", _numeral(count, "" if in_digits else _value(level, "numFmt")))
+        return label
+
+
+def _blocks(parent: Any, marks: _Marks) -> Iterator[str]:
     """From the XML, because python-docx leaves out tracked insertions and text boxes, and refuses many sound files."""
     for child in parent:
         if child.tag == f"{_W}tr":
-            yield _row(" ".join(_blocks(cell, {})) for cell in _cells(child))
+            yield _row(" ".join(_blocks(cell, marks)) for cell in _cells(child))
         elif child.tag != f"{_W}p":
             yield from _blocks(child, marks)
-        elif text := "".join(_runs(child)).strip():
-            listed = child.find(f"{_W}pPr/{_W}numPr") is not None
-            yield marks.get(_value(child, "pPr", "pStyle"), "- " if listed else "") + text
+        else:
+            mark = marks.before(child)  # an empty paragraph takes a number too
+            if text := "".join(_runs(child)).strip():
+                yield mark + text
 
 
 def _cells(row: Any) -> Iterator[Any]:

@@ -8,6 +8,4 @@ MAX_CHARACTERS = 32 << 20
 MEMORY_BYTES = 1 << 30
 SECONDS = 120
 
-
-class DocumentError(Refused):
-    """The document cannot be read. The message names the cause."""
+DocumentError = Refused  # its message names the cause, and comes whole out of the reader's process

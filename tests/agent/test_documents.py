@@ -244,6 +244,25 @@ def test_word_files_as_word_also_saves_them(old, new):
     assert reader._text(other) == reader._text(plain)
 
 
+def test_a_contracts_clauses_have_the_numbers_that_word_shows():
+    document = docx.Document()
+    styles = [("decimal", "%1."), ("decimal", "%1.%2"), ("lowerLetter", "(%3)"), ("upperRoman", "%4"), ("bullet", "*")]
+    level = '<w:lvl w:ilvl="{}"><w:start w:val="1"/><w:numFmt w:val="{}"/><w:lvlText w:val="{}"/></w:lvl>'
+    levels = "".join(level.format(depth, *style) for depth, style in enumerate(styles))
+    numbering = document.part.numbering_part.element
+    numbering.insert(0, parse_xml(f'<w:abstractNum {nsdecls("w")} w:abstractNumId="90">{levels}</w:abstractNum>'))
+    clauses, more, annex = (numbering.add_num(90) for _ in range(3))
+    annex.add_lvlOverride(0).add_startOverride(1)
+    for listed, depths in ((clauses, "011223401"), (more, "0"), (annex, "00")):
+        for depth in depths:
+            place = document.add_paragraph("x")._p.get_or_add_pPr().get_or_add_numPr()
+            place.get_or_add_ilvl().val, place.get_or_add_numId().val = int(depth), listed.numId
+    document.styles.add_style("Clause", 1).base_style = document.styles["List Number"]
+    document.add_paragraph("x", "Clause")
+    labels = reader._text(saved(document.save)).replace(" x\n", " ")
+    assert labels == "1. 1.1 1.2 (a) (b) I - 2. 2.1 3. 1. 2. 1. "
+
+
 def test_a_pdfs_filled_in_form_and_comments_are_read_past_a_damaged_page():
     writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Torn", "Name:")))
     writer.pages[0]["/Contents"][NameObject("/Filter")] = NameObject("/Unknown")
