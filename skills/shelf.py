@@ -1,6 +1,5 @@
 """The skills on disk: built in, installed, and the versions of people's drafts. All of it blocks."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -121,8 +120,5 @@ class Shelf:
     @contextmanager
     def _staging(self, root: Path) -> Iterator[Path]:
         root.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".", dir=root))
-        try:
-            yield staging
-        finally:
-            shutil.rmtree(staging)
+        with tempfile.TemporaryDirectory(prefix=".", dir=root) as staging:
+            yield Path(staging)

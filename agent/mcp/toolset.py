@@ -23,7 +23,6 @@ from storage.database import Unavailable
 log = structlog.get_logger()
 WATCH_SECONDS = 2.0
 MOST_PROMPT = 2000  # characters
-_NOTHING = Offer()
 
 
 def _stamps(home: Path) -> dict[str, tuple[int, int]]:
@@ -94,7 +93,7 @@ class Mcp(Toolset):
         if not self._loaded:  # a call that was approved just before a restart must find its tool
             await self.refresh()
         if not self.servers:
-            return _NOTHING
+            return Offer()
         links = self._links_of(scope)
         catalogues = [link.catalogue for link in links.values()]
         lines = [

@@ -4,7 +4,7 @@ import asyncio
 import base64
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -21,11 +21,7 @@ POLL_SECONDS = 5.0
 _MAX_ERROR_CHARACTERS = 500
 _PATIENT = aiohttp.ClientTimeout(sock_connect=10)  # a picture can take minutes, and `timeout` bounds the whole
 Reply = TypeVar("Reply", bound=BaseModel)
-
-
-class Reference(NamedTuple):
-    data: bytes
-    format: str  # png, jpeg or webp
+Reference = tuple[bytes, str]  # a picture, and whether it is png, jpeg or webp
 
 
 class Unavailable(ToolError):

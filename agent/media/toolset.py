@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -36,15 +37,13 @@ def _format(data: bytes, signatures: Mapping[str, bytes], what: str) -> str:
 
 
 def _references(folders: Folders, paths: Sequence[str]) -> list["Reference"]:
-    from agent.media.provider import Reference
-
     found, room = [], MAX_REFERENCE_BYTES
     for path in paths:
         try:
             data = folders.read(path, room)
         except OSError as error:
             raise ToolError(f"{path}: {describe(error)}") from None
-        found.append(Reference(data, _format(data, _PICTURES, path)))
+        found.append((data, _format(data, _PICTURES, path)))
         room -= len(data)
     return found
 
@@ -59,16 +58,12 @@ async def _save(folders: Folders, name: str, data: bytes, signatures: Mapping[st
 
 class Media(Toolset):
     async def offer(self, scope: Scope) -> Offer:
-        media = scope.settings.media
-        return Offer([*([self._image] if media.image else ()), *([self._video] if media.video else ())])
+        providers = scope.settings.media.image, scope.settings.media.video
+        return Offer(list(compress(self._tools, providers))) if any(providers) else Offer()
 
     @cached_property
-    def _image(self) -> Tool:
-        return tool(read_only=False, parallel=True)(self.generate_image)
-
-    @cached_property
-    def _video(self) -> Tool:
-        return tool(read_only=False)(self.generate_video)
+    def _tools(self) -> tuple[Tool, Tool]:
+        return tool(read_only=False, parallel=True)(self.generate_image), tool(read_only=False)(self.generate_video)
 
     @asynccontextmanager
     async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> AsyncIterator["Client"]:

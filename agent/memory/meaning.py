@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import find_spec
 
 import aiohttp
@@ -73,12 +74,17 @@ async def embed(
         raise EmbeddingError("the embedding server's answer is not a vector for each text") from None
 
 
+@lru_cache(1)
+def _prices(settings: EmbeddingSettings) -> Prices:
+    own = None if settings.price is None else Price(input=settings.price, output=0, currency=settings.currency)
+    return Prices(settings.model, settings.base_url, own)
+
+
 class Meaning:
     def __init__(self, resources: Resources) -> None:
         self._resources, self._paused_until = resources, 0.0
         self._behind: dict[Audience, Meter] = {}
         self._wake = asyncio.Event()
-        self._prices: dict[EmbeddingSettings, Prices] = {}
 
     @property
     def _settings(self) -> EmbeddingSettings | None:
@@ -133,12 +139,6 @@ class Meaning:
                 log.warning("memory is searched by words alone for a while", reason=str(error))
                 self._paused_until = time.monotonic() + PAUSE_SECONDS
                 return []
-            await meter.charge(await self._prices_for(settings).priced(Usage(settings.model, tokens)))
+            await meter.charge(await _prices(settings).priced(Usage(settings.model, tokens)))
             return vectors
         return []
-
-    def _prices_for(self, settings: EmbeddingSettings) -> Prices:
-        if settings not in self._prices:
-            own = None if settings.price is None else Price(input=settings.price, output=0, currency=settings.currency)
-            self._prices = {settings: Prices(settings.model, settings.base_url, own)}
-        return self._prices[settings]

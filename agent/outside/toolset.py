@@ -12,6 +12,7 @@ import aiohttp
 from agent.contract import Entry, Outcome, Turn
 from agent.extras import needs_extra
 from agent.kept import Keeping, Kept
+from agent.outside.notices import Trouble, later
 from agent.profile import Profile
 from agent.settings import Sections
 from agent.toolset import Diagnosis, Offer, Resources, Scope
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
 
 def _all_in_use(most: int) -> Exception:
-    from agent.outside.notices import Trouble, later
-
     return Trouble(later("All {most} sessions with outside agents are in use. Try again in a minute."), most=most)
 
 

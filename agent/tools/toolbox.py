@@ -33,6 +33,11 @@ def describe(error: OSError) -> str:
     return "Links are not followed" if error.errno == errno.ELOOP else error.strerror or str(error)
 
 
+def rule_for(rules: dict[str, Policy], name: str) -> Policy | None:
+    """An exact name wins, and then the first pattern that matches."""
+    return rules.get(name) or next((rule for pattern, rule in rules.items() if fnmatchcase(name, pattern)), None)
+
+
 @lru_cache(64)
 def toolbox(tools: tuple[Tool, ...], rules: tuple[tuple[str, Policy], ...]) -> "Toolbox":
     return Toolbox(tools, dict(rules))
@@ -40,16 +45,10 @@ def toolbox(tools: tuple[Tool, ...], rules: tuple[tuple[str, Policy], ...]) -> "
 
 class Toolbox:
     def __init__(self, tools: Sequence[Tool], rules: dict[str, Policy]) -> None:
-        """In `rules` an exact name wins, and then the first pattern that matches."""
-
-        def policy(tool: Tool) -> Policy:
-            matching = (rule for pattern, rule in rules.items() if fnmatchcase(tool.name, pattern))
-            return rules.get(tool.name) or next(matching, tool.policy)
-
         self._tools: dict[str, Tool] = {}
         for tool in tools:
-            if policy(tool) != "deny":
-                self._tools.setdefault(tool.name, replace(tool, policy=policy(tool)))
+            if (policy := rule_for(rules, tool.name) or tool.policy) != "deny":
+                self._tools.setdefault(tool.name, replace(tool, policy=policy))
         self.schemas = [tool.schema for tool in self._tools.values()]
         self.tokens = estimate(orjson.dumps(self.schemas).decode())
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Concatenate
@@ -16,6 +15,7 @@ from agent.contract import Requester
 from agent.profile import Profile
 from agent.settings import Sections
 from agent.tools.skills.listing import listing
+from agent.tools.toolbox import rule_for
 from agent.toolset import Resources
 from skills.format import SkillError
 from skills.shelf import Shelf, Skill, Stock, trusted
@@ -50,12 +50,7 @@ def unmet(skill: Skill, settings: Sections) -> list[str]:
     def lacks(need: str) -> bool:
         if need in MEDIA:
             return getattr(settings.media, need) is None
-        if need == "bash" and settings.sandbox.kind == "none":
-            return True
-        rules = settings.agent.tools
-        return (
-            next((rules[each] for each in (need, *rules) if each in rules and fnmatchcase(need, each)), None) == "deny"
-        )
+        return (need == "bash" and settings.sandbox.kind == "none") or rule_for(settings.agent.tools, need) == "deny"
 
     return list(filter(lacks, skill.card.requires))
 

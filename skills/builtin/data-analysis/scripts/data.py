@@ -7,20 +7,18 @@ import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
 import grids
 from exports import WRITERS, Records
 from grids import BadInput
-from tables import Column, Options, Table, plain, table, unique
+from tables import Column, Table, plain, table, unique
 
 SHOWN_ROWS = 50
 
 
 def load(arguments: argparse.Namespace) -> list[Table]:
-    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     found = []
     for path in arguments.files:
         place = path.name
@@ -30,7 +28,7 @@ def load(arguments: argparse.Namespace) -> list[Table]:
                 raise BadInput("The file is empty.")
             for grid in sheets:
                 place = f"{path.name}, sheet {grid.name!r} (choose sheets with --sheet)" if sheets[1:] else path.name
-                found.append(table(grid, options))
+                found.append(table(grid, arguments))
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
     names = unique([one.name for one in found]) if found[1:] else ["data"]

@@ -3,8 +3,8 @@
 import itertools
 import math
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from statistics import multimode
 from typing import NamedTuple
 
@@ -16,17 +16,6 @@ Rows = dict[int, list[Cell]]
 _TOTAL = re.compile(r"(.* )?((sub-?)?totals?|sum|summe|gesamt(summe)?)( .*)?:?|.*[合总總小共] *[计計][:：]?", re.I)
 _PERIOD = re.compile(r"(19|20)\d\d(\.0)?")
 _SAMPLE = 200
-
-
-@dataclass(frozen=True)
-class Options:
-    header_row: int | None
-    decimal: str | None
-    dates: str | None
-    totals: str | None
-    text: Sequence[str]
-    missing: Sequence[str]
-    fill_down: Sequence[str]
 
 
 class Column(NamedTuple):
@@ -145,7 +134,9 @@ def _adds_up(row: Sequence[Cell], records: Sequence[Sequence[Cell]]) -> bool:
 class _Typer:
     """Reads columns, using what the clear ones show about the file's style to settle the others."""
 
-    def __init__(self, columns: Mapping[str, list[Cell]], numbers: Sequence[int], grid: Grid, options: Options) -> None:
+    def __init__(
+        self, columns: Mapping[str, list[Cell]], numbers: Sequence[int], grid: Grid, options: Namespace
+    ) -> None:
         self.notes: list[str] = []
         self.faults: list[str] = []
         self._row_numbers, self._grid = numbers, grid
@@ -207,7 +198,7 @@ class _Typer:
         return f"Row {self._row_numbers[cells.index(cell)]} of column {name!r} holds {plain(cell)!r}"
 
 
-def table(grid: Grid, options: Options) -> Table:
+def table(grid: Grid, options: Namespace) -> Table:
     top = _header_row(grid.rows) if options.header_row is None else options.header_row
     if top and top not in grid.rows:
         raise BadInput(f"Row {top} is empty, so it cannot be the header.")
