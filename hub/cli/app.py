@@ -30,13 +30,13 @@ Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 
 
 @app.callback()
-def _check_current_folder() -> None:
-    """`sudo -u` keeps the caller's, which the local socket must be able to leave and come back to."""
-    with explained():
-        try:
-            os.chdir(Path.cwd())
-        except OSError as error:
-            raise StartError(f"the current folder cannot be entered ({error.strerror}): run it from another") from None
+def _around_every_verb(context: typer.Context) -> None:
+    context.with_resource(explained())
+    # `sudo -u` keeps the caller's folder, which the local socket must be able to leave and come back to.
+    try:
+        os.chdir(Path.cwd())
+    except OSError as error:
+        raise StartError(f"the current folder cannot be entered ({error.strerror}): run it from another") from None
 
 
 @app.command()
@@ -49,8 +49,7 @@ def serve(
     """Run the service in the foreground."""
     from hub.cli.serve import run
 
-    with explained():
-        run(Home(), only, port)
+    run(Home(), only, port)
 
 
 @app.command()
@@ -58,8 +57,7 @@ def setup() -> None:
     """Connect a model and your chats, checking each key as you go."""
     from hub.cli.setup import run
 
-    with explained():
-        run(Home())
+    run(Home())
 
 
 @app.command()
@@ -79,10 +77,9 @@ def chat(
 ) -> None:
     """Talk to the agent. With --print or --json, the message may also come from standard input."""
     text = " ".join(message or ())
-    with explained():
-        if print_ or json:
-            raise typer.Exit(once(Home(), text or sys.stdin.read(), name, as_json=json))
-        converse(Home(), text, name or "main")
+    if print_ or json:
+        raise typer.Exit(once(Home(), text or sys.stdin.read(), name, as_json=json))
+    converse(Home(), text, name or "main")
 
 
 app.command()(tui.tui)
@@ -112,8 +109,7 @@ def workspace(words: Words = None) -> None:
     if words and words[0].lower() == "add":
         from hub.cli.workspace import sealed_tokens
 
-        with explained():
-            words = ["add", sealed_tokens(Home())]
+        words = ["add", sealed_tokens(Home())]
     send_command("/workspace", words)
 
 

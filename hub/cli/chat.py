@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from hub.cli.errors import explained
 from hub.cli.session import Event, open_session
 from hub.home import Home, StartError
 
@@ -44,8 +43,7 @@ def once(home: Home, text: str, chat: str, *, as_json: bool = False, as_command:
 
 def send_command(start: str, words: list[str] | None = None) -> None:
     """Send a chat command as the owner, and exit."""
-    with explained():
-        raise typer.Exit(once(Home(), " ".join([start, *(words or ())]), "admin", as_command=True))
+    raise typer.Exit(once(Home(), " ".join([start, *(words or ())]), "admin", as_command=True))
 
 
 def converse(home: Home, first: str, chat: str) -> None:

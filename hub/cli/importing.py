@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from hub.cli.errors import explained
 from hub.home import Home
 
 app = typer.Typer()
@@ -34,5 +33,4 @@ def deerflow(
         if not (parts := re.fullmatch(rf"([\w-]+)=(?:{TERMINAL}|([\w-]+):([^@\s]\S*))", each)):
             raise typer.BadParameter(f"{each} is not like default=telegram:12345", param_hint="--person")
         people.setdefault(parts[1], []).append((parts[2] or TERMINAL, parts[3] or OWNER))
-    with explained():
-        print(asyncio.run(run(Home(), folder, people, share or (), replace=replace)))
+    print(asyncio.run(run(Home(), folder, people, share or (), replace=replace)))

@@ -54,6 +54,5 @@ def export(
     agent: Agent = "",
 ) -> None:
     """Print the facts as a Markdown list."""
-    with explained():
-        block = _ask(whose=whose, agent=agent, form="json" if as_json else "markdown")
+    block = _ask(whose=whose, agent=agent, form="json" if as_json else "markdown")
     typer.echo(block.removeprefix("```\n").removesuffix("```").encode(), nl=False)  # UTF-8, whatever the locale

@@ -1,4 +1,4 @@
-"""A conversation with the service over its local socket. With no service running, one is started in a thread."""
+"""Talks to the service over its local sockets. With no service running, one is started in a thread."""
 
 import json
 import os
@@ -7,7 +7,8 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NotRequired, TypedDict
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
 from hub.client.embedded import local_service
 from hub.home import Home, StartError
@@ -58,6 +59,29 @@ def open_session(home: Home, chat: str) -> Iterator[Session]:
         if connection.connect_ex(path):
             raise StartError(f"the local socket in {home.root} does not answer")
         yield Session(connection, chat)
+
+
+def call(method: str, path: str, into: Path | None = None, **options: Any) -> Any:
+    """What the API answers the owner, unless that is to go into a file."""
+    import httpx
+
+    try:
+        with (
+            local_service(Home(), Home.API_SOCKET, _log_only_errors) as address,
+            httpx.Client(transport=httpx.HTTPTransport(uds=address), timeout=None) as client,
+            client.stream(method, f"http://localhost/api/v1{path}", **options) as response,
+        ):
+            if into and response.is_success:
+                with into.open("wb") as file:
+                    return file.writelines(response.iter_bytes())
+            is_json = response.read() and response.headers.get("content-type") == "application/json"
+    except httpx.TransportError as error:
+        raise StartError(f"the service does not answer: {error}") from None
+    except (OSError, UnicodeError) as error:
+        raise StartError(str(error)) from None
+    if response.is_error:
+        raise StartError(response.json()["detail"] if is_json else response.text)
+    return response.json() if is_json else None
 
 
 def _log_only_errors() -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hub.cli.errors import explained
 from hub.home import Home, StartError
 
 if TYPE_CHECKING:
@@ -122,11 +121,10 @@ def _failing(outcome: str = "") -> Iterator[None]:
     from skills.format import SkillError
     from skills.scanner import visible
 
-    with explained():
-        try:
-            yield
-        except (SkillError, OSError) as error:
-            raise StartError(visible(f"{outcome}{error}")) from None
+    try:
+        yield
+    except (SkillError, OSError) as error:
+        raise StartError(visible(f"{outcome}{error}")) from None
 
 
 def _print(text: str) -> None:
@@ -214,5 +212,4 @@ def _in_chat(words: str) -> None:
     """Drafts are in the database, which only the service opens."""
     from hub.cli.chat import once
 
-    with explained():
-        raise typer.Exit(once(Home(), f"/skills {words}", "admin"))
+    raise typer.Exit(once(Home(), f"/skills {words}", "admin"))

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from hub.cli.errors import explained
 from hub.home import Home, StartError
 
 app = typer.Typer()
@@ -18,10 +17,9 @@ def support_bundle(file: Annotated[Path | None, typer.Argument(help="A new JSON 
     from hub.watching.bundle import describe
 
     file, text = file or Path(time.strftime("hubbub-support-%Y%m%d-%H%M%S.json")), describe(Home())
-    with explained():
-        try:
-            with file.open("x", encoding="utf-8") as opened:
-                opened.write(text)
-        except OSError as error:
-            raise StartError(f"{file} cannot be written: {error.strerror}") from None
+    try:
+        with file.open("x", encoding="utf-8") as opened:
+            opened.write(text)
+    except OSError as error:
+        raise StartError(f"{file} cannot be written: {error.strerror}") from None
     print(file)

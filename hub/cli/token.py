@@ -1,33 +1,13 @@
-"""`hubbub token`. The service does the writing; if none is running, one is started for the moment."""
+"""`hubbub token`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hub.cli.chat import CONTROL, send_command
-from hub.cli.errors import explained
-from hub.home import Home, StartError
+from hub.cli.session import call
 
 app = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
-
-
-def _call(method: str, path: str = "", **options: Any) -> Any:
-    import httpx
-
-    from hub.client.embedded import local_service
-
-    with (
-        explained(),
-        local_service(Home(), Home.API_SOCKET) as socket,
-        httpx.Client(transport=httpx.HTTPTransport(uds=socket), timeout=60) as client,
-    ):
-        try:
-            response = client.request(method, f"http://localhost/api/v1/tokens{path}", **options)
-        except httpx.TransportError as error:
-            raise StartError(f"the service does not answer: {error}") from None
-        if response.is_error:
-            raise StartError(response.json()["detail"])
-        return response.content and response.json()
 
 
 @app.command()
@@ -36,7 +16,7 @@ def create(
     days: Annotated[int | None, typer.Option(help="Until it expires. Without it, never.")] = None,
 ) -> None:
     """Print a new token, which has the owner's rights."""
-    print(_call("POST", json={"name": name, "days": days})["token"])
+    print(call("POST", "/tokens", json={"name": name, "days": days})["token"])
 
 
 @app.command("list")
@@ -49,7 +29,7 @@ def list_() -> None:
     table = Table("Number", "Name", "Person", "Created", "Last used", "Expires", box=None)
     query: dict[str, object] | None = {"limit": 200}
     while query:
-        page = _call("GET", params=query)
+        page = call("GET", "/tokens", params=query)
         for token in page["items"]:
             dates = [(token[key] or "never")[:10] for key in ("created_at", "used_at", "expires_at")]
             table.add_row(str(token["id"]), Text(token["name"]), Text(CONTROL.sub("", token["person"])), *dates)
@@ -60,7 +40,7 @@ def list_() -> None:
 @app.command()
 def revoke(number: int) -> None:
     """End the token with this number."""
-    _call("DELETE", f"/{number}")
+    call("DELETE", f"/tokens/{number}")
     print(f"Token {number} is revoked.")
 
 

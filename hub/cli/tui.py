@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from hub.cli.errors import explained
 from hub.home import StartError
 
 
@@ -19,12 +18,11 @@ def tui(
 
     from agent.extras import needs_extra
 
-    with explained():
-        if not find_spec("textual"):
-            raise StartError(needs_extra("the workbench", "tui"))
-        if latest and (resume or thread):
-            raise StartError("use either --continue or --resume")
-        raise typer.Exit(asyncio.run(_work(thread, latest=latest, choose=resume and not thread)))
+    if not find_spec("textual"):
+        raise StartError(needs_extra("the workbench", "tui"))
+    if latest and (resume or thread):
+        raise StartError("use either --continue or --resume")
+    raise typer.Exit(asyncio.run(_work(thread, latest=latest, choose=resume and not thread)))
 
 
 async def _work(thread: str, *, latest: bool, choose: bool) -> int:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import Progress
 
-from hub.config.reading import environment, read_document, read_settings
+from hub.config.reading import environment, read_document, read_env, read_settings
 from hub.home import Home, StartError
 from hub.keeping import archive
 from storage import copying, files
@@ -49,6 +49,16 @@ def _database_url(home: Home) -> str | None:
     return read_settings(home, environment(home), {"models": [], "channels": {}} | document).database.url
 
 
+def _connect(url: str, home: Home, stack: ExitStack) -> Server:
+    """The driver reads PGPASSWORD and the like from the environment, so it gets those in that home's .env."""
+    with ExitStack() as lent:
+        for name, value in read_env(home).items():
+            if name.startswith("PG") and not os.environ.get(name):
+                os.environ[name] = value
+                lent.callback(os.environ.pop, name)
+        return Server(url, stack)
+
+
 def _entries(folder: Path, *but: str) -> list[Path]:
     return [path for path in folder.iterdir() if not any(fnmatchcase(path.name, each) for each in (*STRAYS, *but))]
 
@@ -79,7 +89,7 @@ def back_up(home: Home, target: Path) -> list[str]:
         database, draft = folder / home.database.name, folder / "draft"
         # The database first, so that every file that it names is there to be found.
         if url:
-            Server(url, stack).snapshot(database, _bar(progress, "Database"))
+            _connect(url, home, stack).snapshot(database, _bar(progress, "Database"))
         else:
             copying.snapshot(home.database, database, _bar(progress, "Database"))
         paths = [database, *_entries(home.root, *NOT_BACKED_UP)]
@@ -135,7 +145,7 @@ def restore(home: Home, source: Path, *, replace: bool, keep_config: bool) -> Pa
         servers: dict[str, Server] = {}
         with suppress(StartError):  # broken settings may be the reason for the restore
             if url := _database_url(home):
-                servers[url] = Server(url, stack)
+                servers[url] = _connect(url, home, stack)
                 servers[url].hold()
         kept = [path for path in (home.config, home.env) if keep_config]
         if not replace and (present := [path.name for path in _entries(home.root) if path not in kept]):
@@ -154,7 +164,7 @@ def restore(home: Home, source: Path, *, replace: bool, keep_config: bool) -> Pa
         with copying.sqlite_file(new.database):  # which migrates it, or refuses a newer schema
             pass
         if url := _database_url(new):
-            (server := servers.get(url) or Server(url, stack)).hold()
+            (server := servers.get(url) or _connect(url, new, stack)).hold()
             server.fill(new.database, _bar(progress, "Database"))
             new.database.unlink()
         os.sync()
@@ -186,5 +196,5 @@ def copy_database(home: Home, url: str) -> int:
         raise StartError(f"there is no {home.database} to copy")
     with _working() as (stack, progress):
         _hold(home, stack)  # or what arrives meanwhile would be left behind
-        (server := Server(url, stack)).hold()
+        (server := _connect(url, home, stack)).hold()
         return server.fill(home.database, _bar(progress, "Copying"))

@@ -215,3 +215,14 @@ async def test_a_backup_overwrites_nothing_and_says_what_is_wrong(saved, tmp_pat
     ]:
         with pytest.raises(StartError, match=reason):
             backups.back_up(Home(home), target)
+
+
+async def test_a_restore_signs_in_to_postgres_as_the_restored_settings_say(saved, postgres, tmp_path):
+    hub, _ = saved
+    (hub.home / ".env").write_text("PGUSER=hubbub\n")  # like PGPASSWORD, which the tests' server does not ask for
+    backups.back_up(Home(hub.home), file := tmp_path / "with-env.tar.gz")
+    hub.config["database"] = {"url": (url := postgres.new_database()).replace("hubbub@", "")}
+    config = json.dumps(hub.config).encode()
+    await restore(tmp_path / "new", repacked(file, lambda name, old: (name, config if name == "config.yaml" else old)))
+    hub.config["database"] = {"url": url}
+    assert hub.rows("SELECT 1 FROM inbox") and "PGUSER" not in os.environ
