@@ -31,6 +31,18 @@ _UNSEEN = {
     r"[ -]*(?:\w+:)?[\xa0\u3000\u200b]": "a special space, as web pages and chat apps put in; type it again",
     r"[ -]*[a-z_]+：": "a full-width colon; type a plain one and a space",
 }
+_PLAIN = {"extra_forbidden": "unknown key", "missing": "this key is missing", "model_type": "expected a block of keys"}
+_FORMS = {
+    "url": "should be an address like https://example.com, without spaces or a password",
+    "use": "should be like package.module:Name",
+    "host": "should begin with unix://, tcp://, http:// or https://",
+    "allowed_hosts": "should be a name or an IP address, and may end in :port or /bits",
+    "currency": "should be a code such as USD",
+    "language": "should be a code such as en",
+    "cwd": "should begin with /",
+    "client_version": "should be like 1.2.3",
+    "[key]": "a name may have only letters, digits, - and _",
+}
 Where = tuple[str | int, ...]
 
 
@@ -141,7 +153,7 @@ def read_settings(home: Home, env: Mapping[str, str], document: Mapping[str, Any
         try:
             return Settings.model_validate(given)
         except ValidationError as invalid:
-            problems += [(error["loc"], _plainly(error["type"], error["msg"])) for error in invalid.errors()]
+            problems += [(error["loc"], plainly(error)) for error in invalid.errors()]
     raise StartError(
         "\n".join(f"{_place(home, document, where)}: {problem}" for where, problem in problems) + _hint(home)
     )
@@ -154,13 +166,12 @@ def _in_force(parent: Where, value: Any) -> bool:
     return True
 
 
-def _plainly(kind: str, message: str) -> str:
-    known = {
-        "extra_forbidden": "unknown key",
-        "missing": "this key is missing",
-        "model_type": "expected a block of keys",
-    }
-    return known.get(kind) or message.removeprefix("Value error, ")
+def plainly(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, for someone who reads no regular expressions."""
+    if error["type"] == "string_pattern_mismatch":
+        key = next((step for step in reversed(error["loc"]) if isinstance(step, str)), "")
+        return _FORMS.get("url" if key.endswith("_url") else key, "has a character that is not allowed here")
+    return _PLAIN.get(error["type"]) or str(error["msg"]).removeprefix("Value error, ")
 
 
 def _place(home: Home, document: Any, where: Where) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from hub import logs
-from hub.config.reading import environment, expand, implied_by, read_document, read_env
+from hub.config.reading import environment, expand, implied_by, plainly, read_document, read_env
 from hub.config.saving import save
 from hub.config.schema import Settings
 from hub.home import Home, StartError
@@ -55,7 +55,7 @@ class Target:
         try:
             yield
         except ValidationError as invalid:
-            faults = (": ".join([*map(str, fault["loc"][-1:]), fault["msg"]]) for fault in invalid.errors())
+            faults = (": ".join([*map(str, fault["loc"][-1:]), plainly(fault)]) for fault in invalid.errors())
             self.note(LEFT, f"{what}: {'; '.join(faults)}")
         except (StartError, SkillError, ValueError, OSError) as error:
             self.note(LEFT, f"{what}: {error}")

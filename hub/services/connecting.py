@@ -12,6 +12,7 @@ from commands.voice import later
 from hub.api.types.settings import ChannelChange, ChannelField, ChannelForm, Connection
 from hub.cli.checks import check_channel
 from hub.config.drafting import Draft
+from hub.config.reading import plainly
 from hub.config.schema import adapter
 from hub.services.attempt import Attempt
 from hub.services.core import Actor, Hub, Problem, require_owner
@@ -88,7 +89,7 @@ def _validate(kind: Kind, platform: str, given: Block) -> None:
         kind.settings_model.model_validate({"platform": platform, **given})
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        key, why = str(next(iter(error["loc"]), "")), error["msg"].removeprefix("Value error, ")
+        key, why = str(next(iter(error["loc"]), "")), plainly(error)
         raise Problem(422, NEEDED if error["type"] == "missing" else "{name}: {why}", key, name=key, why=why) from None
 
 
