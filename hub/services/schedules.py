@@ -19,6 +19,7 @@ from hub.schedules.sources import feed_name
 from hub.services import chat
 from hub.services.commanding import desk, not_found, refusing, require_command, voice_of
 from hub.services.core import Actor, Hub, Problem
+from hub.teams.sharing import is_here
 from storage import choices, conversations, inbox, managing, people, schedules, schedules_runs, scopes
 from storage.conversations import Conversation
 from storage.schedules import Job, Rule, Task
@@ -96,7 +97,8 @@ async def make(hub: Hub, actor: Actor, new: NewSchedule) -> Schedule:
         await asyncio.to_thread(drafting.read_rule, Rule(zone), "", {"when": new.when})
     with refusing("text"):
         drafting.read_task(Task("", new.reminder, ()), new.text, {})
-    here = await (desk if private else _web_thread)(hub, actor)
+    posts_here = not new.to or any(map(is_here, new.to))  # other jobs must not go when that thread is deleted
+    here = await (_web_thread if posts_here and not private else desk)(hub, actor)
     try:
         occasion = await _ask(hub, actor, here, commands.Request("remind" if new.reminder else "add", 0, "", options))
     except Problem as problem:

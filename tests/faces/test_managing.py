@@ -220,3 +220,14 @@ async def test_a_large_team_is_listed_a_screenful_at_a_time_and_found_by_name(se
     assert ("found: 302" in listed, listed.count("#")) == (True, 20)
     assert "#305 Émile" in await reply(telegram, "1", "/unpair émile")
     assert [each["name"] for each in await items(owner, "/people", q="émile")] == ["Émile"]
+
+
+async def test_a_job_for_a_group_depends_on_no_thread_of_the_console(serve, telegram, client_for):
+    owner = await client_for(await serve(telegram))
+    await reply(telegram, "100", "ref1x", user="1", group=True)
+    wanted = {"when": "in 1h", "text": "Stretch", "reminder": True}
+    assert (await owner.post(f"{API}/schedules", json=wanted | {"to": ["nowhere"]})).status_code == 422
+    job = await ok(owner.post(f"{API}/schedules", json=wanted | {"to": ["telegram:-100"]}))
+    for thread in await items(owner, "/threads"):
+        await owner.delete(f"{API}/threads/{thread['id']}")
+    assert await items(owner, "/schedules") == [job]
