@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from commands.voice import later
 from hub.home import Home
-from hub.services.core import Actor, Hub, Problem, actor_of, require_admin, require_owner
+from hub.services.core import Actor, Hub, Problem, actor_of, require_owner
 from storage import people, tokens
 
 SESSION_COOKIE = "hubbub_session"
@@ -65,14 +65,6 @@ class _SignedIn(SecurityBase):
 
 signed_in = _SignedIn()
 Me = Annotated[Actor, Depends(signed_in)]
-
-
-async def as_admin(actor: Me) -> Actor:
-    require_admin(actor)
-    return actor
-
-
-Admin = Annotated[Actor, Depends(as_admin)]
 
 
 async def as_owner(actor: Me) -> Actor:

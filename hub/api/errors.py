@@ -13,11 +13,13 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from commands.voice import later
+from hub.config.reading import plainly
 from hub.console.rendering import language, page, redirect, translate
 from hub.services.core import Problem
 from storage.database import Unavailable
 
 EXPECTED = (Problem, RequestValidationError, HTTPException, Unavailable)
+FINAL = {"x-should-retry": "false"}  # to OpenAI's clients: a second turn would run its tools again
 _OPENAI_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -30,7 +32,7 @@ def invalid(errors: Sequence[Mapping[str, Any]]) -> Problem:
     """From pydantic's errors, without the input, which may be a secret."""
     where = [str(step) for step in errors[0]["loc"]]
     field = ".".join(where[1:] or where if where[:1] in (["body"], ["query"], ["path"], ["header"]) else where)
-    return Problem(422, "{name}: {why}", field, name=field, why=errors[0]["msg"].removeprefix("Value error, "))
+    return Problem(422, "{name}: {why}", field, name=field, why=plainly(errors[0]))
 
 
 def _as_problem(error: Exception) -> Problem:

@@ -1,7 +1,7 @@
 """What every request passes before a route sees it, or its body is read."""
 
+import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from typing import Any, cast
@@ -11,6 +11,7 @@ from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.responses import PlainTextResponse
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
@@ -21,6 +22,7 @@ from hub.api.auth import api_token, identify, is_local, signed_in
 from hub.config.schema import Server
 from hub.services.core import Hub, Problem
 
+STOPPING = "Hubbub is stopping. A message that it has stored is answered after the restart."
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; object-src 'none'; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'",
@@ -59,11 +61,14 @@ class Gate:
         request, send = Request(scope, receive), partial(_secured, scope, send)
         try:
             await self._admit(request)
+            await self._app(scope, bodies.limited(request), send)
         except errors.EXPECTED as error:
             await (await errors.refuse(request, error))(scope, receive, send)
-        else:
-            with suppress(ClientDisconnect):
-                await self._app(scope, bodies.limited(request), send)
+        except ClientDisconnect:
+            pass
+        except asyncio.CancelledError:  # uvicorn is stopping, and would log a traceback and answer 500
+            if "answering" not in scope:  # else it stays cut off, so that the client knows to resume
+                await PlainTextResponse(STOPPING, 503, errors.FINAL)(scope, receive, send)
 
     async def _admit(self, request: Request) -> None:
         host = request.headers.get("host", "")
@@ -93,7 +98,7 @@ class Gate:
 
 async def _secured(scope: Scope, send: Send, message: Message) -> None:
     if message["type"] == "http.response.start":
-        headers = MutableHeaders(scope=message)
+        headers, scope["answering"] = MutableHeaders(scope=message), True
         for name, value in HEADERS.items():
             headers.setdefault(name, value)
         headers.setdefault("Cache-Control", "no-cache" if scope["path"].startswith("/static/") else "no-store")

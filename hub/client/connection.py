@@ -44,9 +44,7 @@ def explained() -> Iterator[None]:
 
 async def _refusal(response: aiohttp.ClientResponse) -> Exception:
     if response.content_type != "application/json":
-        # As a proxy and uvicorn answer for a service that is stopping.
-        cut_off = response.status == 500 and response.headers.get("Connection") == "close"
-        if cut_off or response.status in (502, 503, 504):
+        if response.status in (502, 503, 504):  # the service is stopping, or a proxy cannot reach it
             return aiohttp.ServerDisconnectedError(f"HTTP {response.status}")
         return HubbubError(f"{response.url.path}: HTTP {response.status} {response.reason}", response.status)
     body = await response.json()

@@ -226,11 +226,15 @@ def options(hub: Hub, actor: Actor, key: str) -> Sequence[str]:
     return {"model": models_for(settings, role), "mode": [*MODES], "think": [*THINKING]}[key]
 
 
+async def current_choices(hub: Hub, actor: Actor, chat: Chat) -> dict[str, str]:
+    now = await profile_in(hub, actor, chat)
+    return {"agent": now.name, "model": now.model, "mode": now.mode, "think": now.think}
+
+
 async def _choose(hub: Hub, actor: Actor, chat: Chat, wanted: Mapping[str, str]) -> None:
     if not wanted:
         return
-    now = await profile_in(hub, actor, chat)
-    current = {"agent": now.name, "model": now.model, "mode": now.mode, "think": now.think}
+    current = await current_choices(hub, actor, chat)
     for key, name in wanted.items():
         if name != current[key] and name not in options(hub, actor, key):
             raise Problem(422, later("You cannot choose {name} as {key}."), "choices", name=name, key=key)
@@ -257,6 +261,8 @@ async def send_and_follow(
     hub: Hub, actor: Actor, thread_id: Id, new: NewMessage, locale: str = "", after: str = ""
 ) -> AsyncIterator[Event]:
     chat, run_id, cursor = await own_chat(hub, actor, thread_id), run_id_for(new.key), _cursor(after)
+    if any(cursor) and not await hub.db.read(inbox.find, chat.account_id, chat.uuid, run_id):
+        raise Problem(422, BAD_CURSOR, "key")  # without its key, the message would be sent a second time
     await accept(hub, actor, chat, run_id, new, locale)
     return chat_runs.events(hub, await channel(hub, actor), chat, run_id, cursor)
 

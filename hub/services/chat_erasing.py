@@ -110,7 +110,3 @@ async def remove_folder(folder: Path) -> None:
     except OSError as error:
         log.error("files could not be erased: remove them by hand", reason=str(error))
         raise Problem(500, later("Some files could not be erased. Hubbub's log says which.")) from None
-
-
-def staging(hub: Hub) -> Path:
-    return hub.shop.files.staged

@@ -14,7 +14,7 @@ from commands.voice import later
 from hub.api.types.chat import File, Upload
 from hub.direct import MOST_UPLOAD_BYTES
 from hub.services.chat import Id, own_chat
-from hub.services.chat_erasing import remove, staging
+from hub.services.chat_erasing import remove
 from hub.services.core import Actor, Hub, Problem
 from storage import direct
 from storage.files import settle
@@ -27,7 +27,7 @@ MOST_LISTED = 1000
 
 async def upload(hub: Hub, actor: Actor, thread_id: Id, name: str, content: AsyncIterable[bytes]) -> Upload:
     """Stage a file, for `send` to attach."""
-    chat, folder = await own_chat(hub, actor, thread_id), staging(hub)
+    chat, folder = await own_chat(hub, actor, thread_id), hub.shop.files.staged
     if not 0 < len(name) <= 255:
         raise Problem(422, later("A file needs a name of at most 255 characters."), "name")
     old = await hub.db.write(direct.unstage, time.time() - STAGED_SECONDS)

@@ -1,7 +1,9 @@
 """A run is a message's row in the inbox. The database says what became of it, and a watcher when to look."""
 
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, NamedTuple
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
@@ -12,9 +14,12 @@ from hub.direct import Direct, Watcher
 from hub.services import chat_history
 from hub.services.core import Hub, Problem
 from storage import direct_history, inbox
+from storage.database import Unavailable
 from storage.direct import Chat
 from storage.direct_history import Rows
 
+P = ParamSpec("P")
+T = TypeVar("T")
 LOOK_SECONDS = 1.0  # for the few changes that send nothing to the chat
 COMMAND_LOOK_SECONDS = 0.05  # /stop is one of them
 _STATES = {"answered": "done", "cut_short": "done", "running": "running", "waiting": "waiting", "stopped": "stopped"}
@@ -26,6 +31,14 @@ class _Seen(NamedTuple):
     turn: Any
     letters: Rows
     patience: float
+
+
+async def patiently(hub: Hub, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """A run outlasts an outage of the database, so whoever waits for it must too, or they would ask again."""
+    while True:
+        with suppress(Unavailable):
+            return await hub.db.read(query, *args, **kwargs)
+        await asyncio.sleep(LOOK_SECONDS)
 
 
 def row_of(db: Connection, chat: Chat, run_id: str) -> inbox.Message:
@@ -71,7 +84,7 @@ async def wait(hub: Hub, watcher: Watcher, chat: Chat, run_id: str, *, just_sent
     row_id = None  # once it is known, the run still ends if its thread is deleted
     while True:
         watcher.stored.clear()
-        if (seen := await hub.db.read(_look, chat, run_id, row_id)).run.over:
+        if (seen := await patiently(hub, _look, chat, run_id, row_id)).run.over:
             return await _told(hub, seen)
         row_id = seen.row_id
         await set_within(seen.patience, watcher.stored)
@@ -114,13 +127,13 @@ class _Writing:
 
 
 async def events(hub: Hub, channel: Direct, chat: Chat, run_id: str, after: tuple[int, int]) -> AsyncIterator[Event]:
-    row, writing = await hub.db.read(row_of, chat, run_id), _Writing()
+    row, writing = await patiently(hub, row_of, chat, run_id), _Writing()
     said_count, sent_count = after
     with channel.watch(chat.uuid) as watcher:
         while True:
             watcher.stored.clear()
-            seen = await hub.db.read(_look, chat, run_id, row.id)
-            said, sent = await hub.db.read(_messages, chat, seen)
+            seen = await patiently(hub, _look, chat, run_id, row.id)
+            said, sent = await patiently(hub, _messages, chat, seen)
             for message in said[said_count:]:
                 for event in writing.stored(message, watcher) if message.role == "assistant" else ():
                     yield event

@@ -108,8 +108,8 @@ async def test_a_message_is_streamed_in_one_request_that_is_kept_open_and_can_be
     end.set()
     rest = (await client.post(path, json=body, headers={"Last-Event-ID": cursor})).text
     assert (re.findall(r'"role":"(\w+)"', rest), len(model.calls)) == (["assistant"], 1)
-    refused = await client.post(path, json={"text": "Again"}, headers={"Last-Event-ID": "x"})
-    assert refused.status_code == 422
+    for wrong in ("x", cursor):  # a new message has none
+        assert (await client.post(path, json={"text": "Again"}, headers={"Last-Event-ID": wrong})).status_code == 422
     assert len(await history(client, path.removesuffix("/stream"))) == 2
 
 

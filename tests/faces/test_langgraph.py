@@ -328,3 +328,13 @@ async def test_a_member_sees_nothing_of_anothers(serve, telegram, connect):
         assert refusal.value.response.status_code == 404
     with pytest.raises(errors.ConflictError):
         await sdk.threads.create(thread_id=thread, if_exists="do_nothing")
+
+
+async def test_a_run_that_waits_its_turn_is_stopped_when_its_thread_is_deleted(serve, model, connect):
+    model.play(Answer("Slow", hold=asyncio.Event()))
+    sdk, thread = await connect(await serve())
+    await sdk.runs.create(thread, LEAD, input=say("one"))
+    await until(lambda: model.calls)
+    await anext(stream := sdk.runs.stream(thread, LEAD, input=say("two")))
+    await sdk.threads.delete(thread)
+    assert of(await everything(stream), "error") == [{"error": "stopped", "message": "stopped"}]

@@ -6,6 +6,7 @@ import openai
 import pytest
 from PIL import Image
 
+from storage.database import Unavailable
 from tests.harness import reply, until
 from tests.memory.helpers import passes, read_by
 from tests.simulators.model import Answer
@@ -190,3 +191,37 @@ async def test_a_thread_that_stays_is_never_learnt_or_indexed(serve, telegram, m
     await read_by(hub, "index")
     assert ["Oslo" in each and "Lisbon" not in each for each in passes(model)] == [True]
     assert len(hub.rows("SELECT 1 FROM memory_passages")) == 1
+
+
+async def test_a_stop_in_mid_answer_is_a_503_that_is_not_repeated_and_no_traceback(serve, model, connect, capfd):
+    model.script = lambda _: Answer("Slow", hold=asyncio.Event())
+    client = await connect(hub := await serve())
+    waiting, stream = asyncio.create_task(ask(client, "one")), await ask(client, "two", stream=True)
+    await until(lambda: len(model.calls) == 2)
+    await hub.stop()
+    with pytest.raises(openai.InternalServerError) as refusal:
+        await waiting
+    assert refusal.value.status_code == 503 and "Hubbub is stopping" in refusal.value.response.text
+    with pytest.raises(openai.APIConnectionError):  # half an answer must not pass for a whole one
+        [chunk async for chunk in stream]
+    assert "Traceback" not in "".join(capfd.readouterr())
+
+
+async def test_answers_outlast_an_outage_of_the_database(serve, model, connect, monkeypatch):
+    monkeypatch.setattr("hub.services.chat_runs.LOOK_SECONDS", 0.01)
+    end, refused = asyncio.Event(), []
+    model.script = lambda _: Answer("Slow", hold=end)
+    client = await connect(hub := await serve())
+    waiting, stream = asyncio.create_task(ask(client, "one")), await ask(client, "two", stream=True)
+    await until(lambda: len(model.calls) == 2)
+
+    async def down(query, *_):
+        refused.append(query)
+        raise Unavailable
+
+    with monkeypatch.context() as outage:
+        outage.setattr(hub.service.db, "read", down)
+        await until(lambda: len(refused) > 10 or waiting.done())
+    end.set()
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == "Slow"
+    assert ((await waiting).choices[0].message.content, len(model.calls)) == ("Slow", 2)

@@ -65,15 +65,9 @@ async def _make_way(hub: Hub, actor: Actor, here: Chat, strategy: str, choices: 
         if strategy == "reject":
             raise Problem(409, "The thread is busy, and multitask_strategy is reject.")
         if strategy == "enqueue":
-            now = await chat.profile_in(hub, actor, here)
-            if (
-                not choices.items()
-                <= {"agent": now.name, "model": now.model, "mode": now.mode, "think": now.think}.items()
-            ):
-                raise Problem(
-                    409, "The thread is busy. Its agent, model, mode and thinking can change once it is idle."
-                )
-            return
+            if choices.items() <= (await chat.current_choices(hub, actor, here)).items():
+                return
+            raise Problem(409, "The thread is busy. Its agent, model, mode and thinking can change once it is idle.")
         await chat.stop(hub, actor, here.uuid, busy)
 
 

@@ -17,21 +17,14 @@ from hub.api.openai.attending import Attended
 from hub.api.streams import frame
 from hub.api.types.chat import Delta, End, Message, Run, Status
 from hub.services.chat import own_chat
+from hub.services.chat_runs import patiently
 from storage import direct_history
 
 _ENDED = 10**9 - 1
 _WITH_STATE = {"values", "tasks", "checkpoints", "debug"}
 # The events of a step, in order.
-_BEGUN, _TEXT, _MESSAGES, _UPDATE, _RESULT, _VALUES, _CHECKPOINT, _LAST = (
-    1,
-    3,
-    4,
-    10_000,
-    10_001,
-    10_003,
-    10_004,
-    10_006,
-)
+_BEGUN, _TEXT, _MESSAGES = 1, 3, 4
+_UPDATE, _RESULT, _VALUES, _CHECKPOINT, _LAST = 10_000, 10_001, 10_003, 10_004, 10_006
 
 
 class Cursor(NamedTuple):
@@ -73,10 +66,10 @@ class Stream:
             elif isinstance(event, Status):
                 frames = self._custom({"type": "status", "text": event.text})
             elif isinstance(event, End):
-                if not event.run.turn:
+                if event.run.state == "done" and not event.run.turn:
                     await self._load(None)
                 waits = event.run.turn if event.run.state == "waiting" else None
-                frames = self._ended(event.run, await hub.db.read(state.interrupts_of, chat, waits) if waits else [])
+                frames = self._ended(event.run, await patiently(hub, state.interrupts_of, chat, waits) if waits else [])
             elif event.message.role in ("user", "event", "assistant", "tool"):
                 if self._step == 1:
                     await self._load(event.message.turn)
@@ -88,10 +81,10 @@ class Stream:
 
     async def _load(self, turn_id: int | None) -> None:
         if not self._modes or _WITH_STATE.intersection(self._modes):
-            run, db = self._attended, self._attended.hub.db
-            here = run.chat if turn_id else await own_chat(run.hub, run.actor, run.chat.uuid)  # /new begins a thread
-            thread_id = (await db.read(direct_history.turn, turn_id)).thread_id if turn_id else here.thread_id
-            self._values = await db.read(state.values_before, here, thread_id, turn_id)
+            run, hub = self._attended, self._attended.hub
+            here = run.chat if turn_id else await own_chat(hub, run.actor, run.chat.uuid)  # /new begins a thread
+            thread_id = (await patiently(hub, direct_history.turn, turn_id)).thread_id if turn_id else here.thread_id
+            self._values = await patiently(hub, state.values_before, here, thread_id, turn_id)
 
     def _frame(self, event: str, data: object) -> bytes:
         return frame(event, data, ".".join(map(str, self._told)))

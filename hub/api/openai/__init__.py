@@ -106,7 +106,7 @@ async def complete(hub: TheHub, actor: Me, asked: Completion, request: Request) 
         message = {"role": "assistant", "content": "".join([piece async for piece in answer.pieces()])}
     except Problem as problem:
         refusal = await errors.refuse(request, problem)
-        refusal.headers["x-should-retry"] = "false"  # a second turn would run its tools again
+        refusal.headers.update(errors.FINAL)
         return refusal
     finally:
         await attended.leave()
