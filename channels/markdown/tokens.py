@@ -16,10 +16,12 @@ MAX_COLUMNS = 64  # short rows are filled with empty cells, so width multiplies 
 
 # CommonMark would turn 2*3*4 into 234, x**2 + y**2 into x2 + y2, and take the underscores out of __init__ and /_a_/.
 _OPENS_NOTHING = re.compile(
-    r"(?<=[a-zA-Z\d])\*+[a-zA-Z\d(] | (?<=\))\*(?:[a-zA-Z\d(]|\*\d) | (?<=[/=.^])_ | __[a-z][a-z\d_]{0,40}__",
+    r"(?<=[a-zA-Z\d])\*+[a-zA-Z\d(] | (?<=\))\*(?:[a-zA-Z\d(]|\*\d) | (?<=[/=.^])_ | __[a-z][a-z\d_]{0,40}__"
+    r"| (?<=\()\*\) | (?<=\w\.)\*,",  # SQL's count(*) and t.*
     re.VERBOSE,
 )
-_CLOSES_NOTHING = re.compile(r"(?<=\d)\*+\d")
+_CLOSES_NOTHING = re.compile(r"(?<=\d)\*+\d|(?<=\()\*\)")
+_HIDDEN_FOLDER = re.compile(r"\\\.[a-zA-Z]")
 _COMPARISON = re.compile(r">[=\d]")
 _LINE_BREAK = re.compile(r"<br ?/?>")
 
@@ -46,6 +48,14 @@ class _WideInline(ParserInline):
         for rule in self.ruler2.getRules(""):
             rule(state)
         return state.tokens
+
+
+def _windows_path(state: StateInline, silent: bool) -> bool:
+    """A dot before a letter needs no escape, so a backslash there parts two folders."""
+    if found := bool(_HIDDEN_FOLDER.match(state.src, state.pos)):
+        state.pending += "" if silent else "\\"
+        state.pos += 1
+    return found
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -92,6 +102,7 @@ class _Tokenizer(MarkdownIt):
 
 _tokenizer = _Tokenizer("commonmark", {"html": False})
 _tokenizer.inline = _WideInline()
+_tokenizer.inline.ruler.before("escape", "windows_path", _windows_path)
 _tokenizer.enable("table").disable("reference")  # definitions stay readable as text
 _tokenizer.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
 _tokenizer.block.ruler.at("blockquote", _quotation, {"alt": ["paragraph", "reference", "blockquote", "list"]})

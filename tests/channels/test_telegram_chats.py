@@ -5,7 +5,7 @@ import io
 import pytest
 from PIL import Image
 
-from tests.harness import until
+from tests.harness import reply, until
 from tests.simulators.model import Answer
 from tests.simulators.telegram import covered, units
 
@@ -141,3 +141,12 @@ async def test_a_group_that_becomes_a_supergroup_keeps_its_conversation(serve, t
     await telegram.say("6", "1", "ref2x", group=True)
     await telegram.wait_for("6", "ack2x")
     assert "plum" in model.calls[-1].text("user")
+
+
+@pytest.mark.parametrize(
+    "text", ["SELECT count(*), sum(x)/count(*) FROM t", "SELECT a.*, b.* FROM a, b", r"Edit C:\Users\ada\.ssh\config"]
+)
+async def test_sql_and_windows_paths_outside_code_arrive_as_written(serve, telegram, model, text):
+    model.script = lambda _: Answer(text)
+    await serve(telegram)
+    assert await reply(telegram, "1", "how?") == text
