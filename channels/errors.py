@@ -1,5 +1,8 @@
 """How an adapter classifies a failure. What happens next is the hub's decision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ChannelError(Exception):
     """The message is the reason that an admin will read."""
@@ -49,3 +52,12 @@ class ChatMoved(ChannelError):
     def __init__(self, chat: str) -> None:
         super().__init__(f"the chat's id is now {chat}")
         self.chat = chat
+
+
+@contextmanager
+def recast(*kinds: type[ChannelError], into: type[ChannelError]) -> Iterator[None]:
+    """For a call whose failure means something else here: a lost answer is harmless if a repeat shows nothing twice."""
+    try:
+        yield
+    except kinds as error:
+        raise into(str(error)) from None

@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import aiohttp
+import orjson
 from yarl import URL
 
 from channels.errors import ChannelError, Rejected, RetryLater, TooLarge, UnknownOutcome
 
+CONNECT_SECONDS = 10
 HANDSHAKE_SECONDS = 15.0
 CLOSE_SECONDS = 1.0
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)  # reading odd JSON
@@ -44,6 +46,19 @@ def http_failure(peer: str, status: int, retry_after: str = "") -> ChannelError:
 def check(peer: str, response: aiohttp.ClientResponse) -> None:
     if response.status >= 300:
         raise http_failure(peer, response.status, response.headers.get("Retry-After", ""))
+
+
+@asynccontextmanager
+async def exchange(
+    http: aiohttp.ClientSession, peer: str, method: str, url: str, body: object, seconds: float, **options: Any
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """One call to a platform's API. It follows no redirect, which could take the credentials elsewhere."""
+    if isinstance(body, dict | list):
+        body = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json; charset=utf-8")
+    timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
+    with network(peer):
+        async with http.request(method, url, data=body, timeout=timeout, allow_redirects=False, **options) as response:
+            yield response
 
 
 async def fetch(http: aiohttp.ClientSession, peer: str, url: str | URL, **options: Any) -> AsyncIterator[bytes]:

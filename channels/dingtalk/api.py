@@ -10,13 +10,22 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, TooLarge, UnknownOutcome, Unreachable
-from channels.transport import fetch, network
+from channels.errors import (
+    BadCredentials,
+    ChannelError,
+    Rejected,
+    RetryLater,
+    TooLarge,
+    UnknownOutcome,
+    Unreachable,
+    recast,
+)
+from channels.transport import exchange, fetch
 
 Json = dict[str, Any]
 
-CALL = aiohttp.ClientTimeout(total=30, connect=10)
-TRANSFER = aiohttp.ClientTimeout(total=600, connect=10)
+CALL_SECONDS = 30
+FILE_SECONDS = 600
 TOO_FAST_SECONDS = 2
 
 
@@ -85,10 +94,8 @@ class Api:
         form = aiohttp.FormData()
         form.add_field("media", BytesIO(data), filename=name, content_type="application/octet-stream")
         query = {"access_token": await self.token(), "type": kind}
-        try:
+        with recast(UnknownOutcome, into=RetryLater):  # nobody sees an upload, so repeating it doubles nothing
             return str((await self._exchange("POST", f"{self._old_root}/media/upload", form, params=query))["media_id"])
-        except UnknownOutcome as error:  # nobody sees an upload, so repeating it doubles nothing
-            raise RetryLater(str(error)) from None
 
     async def download(self, code: str) -> AsyncIterator[bytes]:
         found = await self.robot("messageFiles/download", {"downloadCode": code})
@@ -96,18 +103,13 @@ class Api:
             yield chunk
 
     async def _sign(self, path: str, body: Json) -> Json:
-        try:
+        with recast(Rejected, UnknownOutcome, into=RetryLater):  # the message that is waiting has not left
             return await self._exchange("POST", self._root + path, body)
-        except (Rejected, UnknownOutcome) as error:  # the message that is waiting has not left
-            raise RetryLater(str(error)) from None
 
     async def _exchange(self, method: str, url: str, body: Json | aiohttp.FormData, **options: Any) -> Json:
-        if isinstance(body, dict):
-            options |= {"data": aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json")}
-        options = {"data": body, "timeout": CALL if isinstance(body, dict) else TRANSFER} | options
-        with network("DingTalk"):
-            async with self.http.request(method, url, allow_redirects=False, **options) as response:
-                raw = await response.read()
+        seconds = CALL_SECONDS if isinstance(body, dict) else FILE_SECONDS
+        async with exchange(self.http, "DingTalk", method, url, body, seconds, **options) as response:
+            raw = await response.read()
         try:
             answer: Json = {**orjson.loads(raw)}
         except (ValueError, TypeError):

@@ -15,7 +15,7 @@ from channels.dingtalk import connection, render
 from channels.dingtalk.api import TOO_FAST_SECONDS, Api, Expired, Json
 from channels.dingtalk.cards import MAX_CARD, Cards
 from channels.dingtalk.routes import Routes
-from channels.errors import Parked, PreviewGone, Rejected, RetryLater, UnknownOutcome, Unreachable
+from channels.errors import Parked, PreviewGone, Rejected, RetryLater, UnknownOutcome, Unreachable, recast
 from channels.markdown import Document
 from channels.messages import Address, Attachment, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
@@ -144,12 +144,9 @@ class DingTalk(Channel[DingTalkSettings]):
     async def _finish(self, part: Part) -> str:
         text = render.markdown(part.document, tables=True) + render.choices(part.buttons)
         fits = len(text) <= MAX_CARD
-        try:
+        # A repeated update cannot show twice.
+        with recast(UnknownOutcome, into=RetryLater), recast(Rejected, into=PreviewGone):
             await self._cards.finish(part.replaces, text if fits else SEE_BELOW)
-        except Rejected as refusal:
-            raise PreviewGone(str(refusal)) from None
-        except UnknownOutcome as error:  # a repeated update cannot show twice
-            raise RetryLater(str(error)) from None
         if not fits:
             raise PreviewGone("the answer is too long for a card")
         return part.replaces

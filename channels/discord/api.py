@@ -19,7 +19,7 @@ from channels.errors import (
     UnknownOutcome,
     Unreachable,
 )
-from channels.transport import http_failure, network
+from channels.transport import exchange, http_failure
 
 Json = dict[str, Any]
 
@@ -67,15 +67,10 @@ class Api:
         self.http, self.token, self._root = http, token, f"{base}/api/v10"
 
     async def call(self, method: str, path: str, body: object = None, seconds: float = CALL_SECONDS) -> Any:
-        if body is not None and not isinstance(body, aiohttp.FormData):
-            body = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json")
         headers = {"Authorization": f"Bot {self.token}", "User-Agent": USER_AGENT}
-        timeout = aiohttp.ClientTimeout(total=seconds, connect=10)
-        with network("Discord"):
-            async with self.http.request(
-                method, self._root + path, data=body, headers=headers, timeout=timeout, allow_redirects=False
-            ) as response:
-                answer = await response.read()
+        url = self._root + path
+        async with exchange(self.http, "Discord", method, url, body, seconds, headers=headers) as response:
+            answer = await response.read()
         if response.status >= 300:
             raise _classify(response, answer)
         try:

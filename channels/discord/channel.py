@@ -16,7 +16,7 @@ from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Me
 from channels.discord import render
 from channels.discord.api import FILE_SECONDS, Api, Json, NoReplies
 from channels.discord.listening import Listener
-from channels.errors import RetryLater, UnknownOutcome
+from channels.errors import RetryLater, UnknownOutcome, recast
 from channels.markdown import Document
 from channels.messages import Address, Attachment, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
@@ -92,10 +92,8 @@ class Discord(Channel[DiscordSettings]):
         path = f"/channels/{to.chat}/messages"
         if not message_id:
             return await _post(to, key, lambda envelope: self._api.call("POST", path, content | envelope))
-        try:
+        with recast(UnknownOutcome, into=RetryLater):  # a repeated edit cannot show twice
             await self._api.call("PATCH", f"{path}/{message_id}", content)
-        except UnknownOutcome as error:
-            raise RetryLater(str(error)) from None  # a repeated edit cannot show twice
         return message_id
 
     async def send_file(self, to: Address, upload: Upload) -> str:

@@ -18,8 +18,9 @@ from channels.errors import (
     TooLarge,
     UnknownOutcome,
     Unreachable,
+    recast,
 )
-from channels.transport import network
+from channels.transport import exchange
 
 Json = dict[str, Any]
 
@@ -117,25 +118,18 @@ class Api:
         return {"Authorization": f"Bearer {self._token}"}
 
     async def _sign(self, path: str, credentials: Json) -> Json:
-        try:
+        with recast(Rejected, UnknownOutcome, into=RetryLater):  # no fault of the message that is waiting
             async with self._open("POST", path, credentials, None, CALL_SECONDS, {}) as response:
                 return await _answer(response)
-        except (Rejected, UnknownOutcome) as error:  # no fault of the message that is waiting
-            raise RetryLater(str(error)) from None
 
     @asynccontextmanager
     async def _open(
         self, method: str, path: str, body: object, query: Json | None, seconds: float, headers: Json
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if isinstance(body, dict):
-            body = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json; charset=utf-8")
-        url, timeout = self._domain + path, aiohttp.ClientTimeout(total=seconds, connect=10)
+        url = self._domain + path
         try:
-            with network("Feishu"):
-                async with self.http.request(
-                    method, url, params=query, data=body, headers=headers, timeout=timeout, allow_redirects=False
-                ) as response:
-                    yield response
+            async with exchange(self.http, "Feishu", method, url, body, seconds, params=query, headers=headers) as got:
+                yield got
         except _StaleToken:
             self._renew_at = 0
             raise

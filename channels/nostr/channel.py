@@ -14,7 +14,7 @@ from cachetools import TTLCache
 from yarl import URL
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, Operator, Rate, Streaming
-from channels.errors import BadCredentials, ChannelError, PreviewGone, Rejected
+from channels.errors import BadCredentials, ChannelError, PreviewGone, Rejected, recast
 from channels.markdown import Document, to_markdown, to_text
 from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
 from channels.nostr import events
@@ -174,10 +174,8 @@ class Nostr(Channel[NostrSettings]):
         # Buzz's client ignores an edit that is no newer than the last.
         self._edited_at[message_id] = at = max(int(time.time()), self._edited_at.get(message_id, 0)) + 1
         event = self._signer.sign(events.EDIT, [["h", room.id], ["e", message_id]], to_markdown(document), at)
-        try:
+        with recast(Rejected, into=PreviewGone):
             await (await self._host(room)).publish(event)
-        except Rejected as refusal:
-            raise PreviewGone(str(refusal)) from None
         return message_id
 
     async def _whisper(self, to: Address, key: str, at: float, kind: int, text: str, tags: Tags = ()) -> str:

@@ -134,9 +134,7 @@ class CatchUp:
             retry=retry_if_exception_type(passing), wait=_pause, stop=stop_after_attempt(ATTEMPTS), reraise=True
         )
         try:
-            async for attempt in retrying:
-                with attempt:
-                    return await read()
+            return await retrying(read)
         except (Rejected, *passing) as error:
             self._gap |= isinstance(error, passing)  # the cursor stays, so the next connection tries again
             log.warning("Could not catch up on everything: %s", error)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 from yarl import URL
 
-from channels.errors import Rejected, RetryLater, UnknownOutcome
+from channels.errors import Rejected, RetryLater, UnknownOutcome, recast
 from channels.messages import Address, Attachment, Upload
 from channels.slack.api import Api
 from channels.slack.render import marker
@@ -39,13 +39,10 @@ async def upload(api: Api, to: Address, file: Upload) -> str:
         source = await asyncio.to_thread(file.path.open, "rb")
     except OSError as error:
         raise Rejected(f"{file.name} cannot be read: {error.strerror}") from None
-    try:
-        with source, network("Slack"):
-            ticket = await api.get("files.getUploadURLExternal", filename=file.name, length=file.size)
-            async with api.http.post(ticket["upload_url"], data=source, timeout=TRANSFER) as response:
-                check("Slack's file server", response)
-    except UnknownOutcome as error:  # nobody sees the file before it is shared
-        raise RetryLater(str(error)) from None
+    with source, recast(UnknownOutcome, into=RetryLater), network("Slack"):  # nobody sees the file before it is shared
+        ticket = await api.get("files.getUploadURLExternal", filename=file.name, length=file.size)
+        async with api.http.post(ticket["upload_url"], data=source, timeout=TRANSFER) as response:
+            check("Slack's file server", response)
     await api.get(
         "files.completeUploadExternal",
         files=json.dumps([{"id": ticket["file_id"], "title": file.name}]),

@@ -4,13 +4,12 @@ A preview's handle is its message's ts, after STREAM for as long as the message 
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from aiolimiter import AsyncLimiter
 from cachetools import LRUCache
 
-from channels.errors import BadMarkup, PreviewGone, Rejected
+from channels.errors import BadMarkup, PreviewGone, Rejected, recast
 from channels.messages import Address, Part, Preview
 from channels.slack import render
 from channels.slack.api import Api, Bot, Json, Refused, ShutOut
@@ -33,7 +32,7 @@ class Writer:
     async def send(self, to: Address, part: Part) -> str:
         content = render.content(part.document, part.buttons, part.plain)
         if part.replaces:
-            with _gone_if_refused(Rejected if part.plain else Refused):
+            with recast(Rejected if part.plain else Refused, into=PreviewGone):
                 return await self._overwrite(to, part.replaces, part.key, content)
         if part.plain and not part.buttons:
             content = render.bare(part.document)
@@ -70,7 +69,7 @@ class Writer:
         content = render.content(preview.document)
         if not preview.handle:
             return await self._post(to.chat, to.topic, preview.key, content)
-        with _gone_if_refused(Refused):
+        with recast(Refused, into=PreviewGone):
             return await self._overwrite(to, preview.handle, preview.key, content)
 
     async def find(self, to: Address, key: str, since: float) -> str | None:
@@ -132,11 +131,3 @@ def _chunk(text: str) -> Json:
 
 def _is_fresh_stream(handle: str) -> bool:
     return handle.startswith(STREAM) and time.time() - float(handle.removeprefix(STREAM)) < STREAM_SECONDS
-
-
-@contextmanager
-def _gone_if_refused(kind: type[Rejected]) -> Iterator[None]:
-    try:
-        yield
-    except kind as error:
-        raise PreviewGone(str(error)) from None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -23,12 +22,12 @@ from channels.errors import (
     TooLarge,
     UnknownOutcome,
     Unreachable,
+    recast,
 )
-from channels.transport import network
+from channels.transport import exchange
 
 Json = dict[str, Any]
 
-CONNECT_SECONDS = 10
 CALL_SECONDS = 30.0
 FILE_SECONDS = 600.0
 
@@ -81,16 +80,9 @@ def _classify(status: int, body: bytes) -> ChannelError:
     return next(kinds, Rejected)(description)
 
 
-@asynccontextmanager
-async def _exchange(
-    http: aiohttp.ClientSession, method: str, url: str, seconds: float, data: object = None
-) -> AsyncIterator[aiohttp.ClientResponse]:
-    timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
-    with network("Telegram"):
-        async with http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as response:
-            if response.status != 200:
-                raise _classify(response.status, await response.read())
-            yield response
+async def _check(response: aiohttp.ClientResponse) -> None:
+    if response.status != 200:
+        raise _classify(response.status, await response.read())
 
 
 class _Transport(BaseRequest):
@@ -114,13 +106,14 @@ class _Transport(BaseRequest):
     ) -> tuple[int, bytes]:
         body = _body(request_data or RequestData())
         seconds = timeouts["read_timeout"] or self.read_timeout
-        async with _exchange(self._http, method, self._root + url, seconds, body) as response:
+        async with exchange(self._http, "Telegram", method, self._root + url, body, seconds) as response:
+            await _check(response)
             return response.status, await response.read()
 
 
-def _body(request: RequestData) -> aiohttp.BytesPayload | aiohttp.FormData:
+def _body(request: RequestData) -> Json | aiohttp.FormData:
     if not request.contains_files:
-        return aiohttp.BytesPayload(orjson.dumps(request.parameters), content_type="application/json")
+        return request.parameters
     form = aiohttp.FormData(request.json_parameters, quote_fields=False)
     for field, (name, content, mime) in request.multipart_data.items():
         form.add_field(field, content, filename=name, content_type=mime)
@@ -146,10 +139,9 @@ class BotApi:
             raise UnknownOutcome("the answer did not come from a Bot API server: check api_base") from None
 
     async def download(self, file_id: str) -> AsyncIterator[bytes]:
-        try:
-            file = await self.call("getFile", {"file_id": file_id})
-            async with _exchange(self._http, "GET", f"{self._files}/{file['file_path']}", FILE_SECONDS) as response:
+        with recast(UnknownOutcome, into=RetryLater):
+            path = (await self.call("getFile", {"file_id": file_id}))["file_path"]
+            async with exchange(self._http, "Telegram", "GET", f"{self._files}/{path}", None, FILE_SECONDS) as response:
+                await _check(response)
                 async for chunk in response.content.iter_any():
                     yield chunk
-        except UnknownOutcome as error:
-            raise RetryLater(str(error)) from None

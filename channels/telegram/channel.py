@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from telegram import InputFile
 
 from channels.contract import Advice, Capabilities, Channel, Identity, Inbox, MenuItem, Rate, Streaming
-from channels.errors import BadCredentials, Rejected, RetryLater, UnknownOutcome
+from channels.errors import BadCredentials, Rejected, RetryLater, UnknownOutcome, recast
 from channels.markdown import Document
 from channels.messages import Address, Attachment, Part, Preview, Upload
 from channels.settings import ChannelSettings, Url
@@ -100,12 +100,8 @@ class Telegram(Channel[TelegramSettings]):
             method, content = "sendMessage", content | {"link_preview_options": {"is_disabled": True}}
         if not message_id:
             return await self._post(method, to, content)
-        try:
-            with suppress(NotModified):
-                target = {"chat_id": int(to.chat), "message_id": int(message_id)}
-                await self._api.call("editMessageText", target | content)
-        except UnknownOutcome as error:
-            raise RetryLater(str(error)) from None  # a repeated edit cannot show twice
+        with recast(UnknownOutcome, into=RetryLater), suppress(NotModified):  # a repeated edit cannot show twice
+            await self._api.call("editMessageText", {"chat_id": int(to.chat), "message_id": int(message_id)} | content)
         return message_id
 
     async def _post(self, method: str, to: Address, content: Json, seconds: float | None = None) -> str:

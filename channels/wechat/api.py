@@ -9,14 +9,13 @@ from typing import Any
 import aiohttp
 
 from channels.errors import BadCredentials, ChannelError, Rejected, RetryLater, UnknownOutcome
-from channels.transport import http_failure, network
+from channels.transport import CONNECT_SECONDS, http_failure, network
 
 Json = dict[str, Any]
 
 API_BASE = "https://ilinkai.weixin.qq.com"
 CLIENT_VERSION = "2.4.9"  # of Tencent's own client: the server has a minimum
 CALL_SECONDS = 15.0
-CONNECT_SECONDS = 10
 _AGENT = f"Hubbub/{version('hubbub')}"
 
 

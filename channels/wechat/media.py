@@ -14,15 +14,16 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 from yarl import URL
 
-from channels.errors import Rejected, RetryLater, UnknownOutcome
+from channels.errors import Rejected, RetryLater, UnknownOutcome, recast
 from channels.messages import Attachment, Upload
-from channels.transport import network
+from channels.transport import check, fetch, network
 from channels.wechat.api import Api, Json
 
 MAX_FILE = 100 << 20
 MAX_IMAGE = 10 << 20
 CHUNK = 256 << 10
 
+_SERVER = "WeChat's file server"
 _KINDS = {
     "image_item": ("image.jpg", "image/jpeg"),
     "voice_item": ("voice.silk", "audio/silk"),
@@ -50,12 +51,6 @@ def _address(full: str | None, fallback: str, **query: str) -> URL:
     return URL(full, encoded=True) if full else URL(fallback).with_query(query)
 
 
-def _check(response: aiohttp.ClientResponse) -> None:
-    if response.status != 200:
-        reason = f"WeChat's file server answered HTTP {response.status} {response.headers.get('x-error-message', '')}"
-        raise (Rejected if 400 <= response.status < 500 else RetryLater)(reason.strip())
-
-
 async def download(http: aiohttp.ClientSession, cdn: str, file: Attachment) -> AsyncIterator[bytes]:
     media = json.loads(file.ref)
     try:
@@ -64,11 +59,8 @@ async def download(http: aiohttp.ClientSession, cdn: str, file: Attachment) -> A
         )
         key, padding = _key(media), PKCS7(128).unpadder()
         cipher = Cipher(algorithms.AES128(key), modes.ECB()).decryptor() if key else None  # some images have no key
-        with network("WeChat's file server"):
-            async with http.get(url) as response:
-                _check(response)
-                async for chunk in response.content.iter_any():
-                    yield padding.update(cipher.update(chunk)) if cipher else chunk
+        async for chunk in fetch(http, _SERVER, url):
+            yield padding.update(cipher.update(chunk)) if cipher else chunk
         if cipher:
             yield cipher.finalize() + padding.finalize()
     except (ValueError, TypeError):
@@ -90,15 +82,13 @@ async def upload(api: Api, cdn: str, user: str, file: Upload) -> Json:
         "aeskey": key.hex(),
     }
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(padded)}
-    try:
+    with recast(UnknownOutcome, into=RetryLater):  # an upload alone shows nothing
         slot = await api.call("getuploadurl", plan)
         query = {"encrypted_query_param": slot.get("upload_param", ""), "filekey": filekey}
         url = _address(slot.get("upload_full_url"), f"{cdn}/upload", **query)
-        with await asyncio.to_thread(file.path.open, "rb") as stream, network("WeChat's file server"):
+        with await asyncio.to_thread(file.path.open, "rb") as stream, network(_SERVER):
             async with api.http.post(url, data=_encrypted(stream, key), headers=headers) as response:
-                _check(response)
-    except UnknownOutcome as error:
-        raise RetryLater(str(error)) from None  # an upload alone shows nothing
+                check(f"{_SERVER} {response.headers.get('x-error-message', '')}".strip(), response)
     if not (stored := response.headers.get("x-encrypted-param")):
         raise RetryLater("WeChat's file server did not say where it put the file")
     media = {"encrypt_query_param": stored, "aes_key": base64.b64encode(key.hex().encode()).decode(), "encrypt_type": 1}

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 from yarl import URL
 
-from channels.errors import Rejected, RetryLater, UnknownOutcome
+from channels.errors import Rejected, RetryLater, UnknownOutcome, recast
 from channels.messages import Attachment, Upload
 from channels.transport import check, network
 from channels.wecom.connection import Connection, Json
@@ -63,7 +63,7 @@ async def upload(connection: Connection, file: Upload) -> Json:
     kind = "image" if file.size <= MAX_IMAGE and file.name.lower().endswith((".jpg", ".jpeg", ".png")) else "file"
     chunks = -(-file.size // CHUNK)
     plan = {"type": kind, "filename": file.name, "total_size": file.size, "total_chunks": chunks}
-    try:
+    with recast(UnknownOutcome, into=RetryLater):  # nothing shows until the message is sent
         ticket = {"upload_id": (await connection.request("aibot_upload_media_init", plan))["upload_id"]}
         with await asyncio.to_thread(file.path.open, "rb") as stream:
             for index in range(chunks):
@@ -71,6 +71,4 @@ async def upload(connection: Connection, file: Upload) -> Json:
                 chunk = {"chunk_index": index, "base64_data": data}
                 await connection.request("aibot_upload_media_chunk", ticket | chunk)
         stored = await connection.request("aibot_upload_media_finish", ticket)
-    except UnknownOutcome as error:
-        raise RetryLater(str(error)) from None  # nothing shows until the message is sent
     return {"msgtype": kind, kind: {"media_id": stored["media_id"]}}
