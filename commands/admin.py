@@ -11,7 +11,6 @@ from storage import accounts, conversations, inbox, outbox, pairings, people, tu
 from storage.pairings import Request
 
 MOST_LISTED = 20
-PRIVATE = later("Ask me that in a private chat.")
 _PEOPLE = later("Accounts found: {count}. Search with {p}role and a name, or set one like {p}role 7 guest")
 _PAIRED = later("Paired accounts found: {count}. Search with {p}unpair and a name, or remove one like {p}unpair 7")
 _NOW = {
@@ -26,7 +25,7 @@ async def pair(ctx: Context, text: str) -> str | Reply:
     """List who is asking to be let in, or answer them"""
     say, requests = ctx.voice.say, await ctx.db.read(pairings.pending, ctx.scope)
     if not text:
-        return await _list_requests(ctx, requests) if ctx.private else say(PRIVATE)
+        return await _list_requests(ctx, requests)
     words = re.findall(r"[\w-]+", text.upper())  # a pasted code may bring its backticks or a full stop
     code = "".join(word for word in words if word not in ("DENY", "ADMIN", "MEMBER", "GUEST")).replace("-", "")
     if not (request := next((each for each in requests if each.code.replace("-", "") == code), None)):
@@ -57,6 +56,7 @@ async def pair(ctx: Context, text: str) -> str | Reply:
 
 
 async def _list_requests(ctx: Context, requests: list[Request]) -> str:
+    ctx.require_private()
     if not requests:
         return ctx.voice.say("Nobody is waiting to be let in.")
     lines = [
@@ -122,8 +122,7 @@ def _is_owner(theirs: list[people.Known]) -> bool:
 
 async def _search(ctx: Context, text: str, *, only_paired: bool) -> str | Reply:
     say, sought = ctx.voice.say, text.lstrip("@")[:200]
-    if not ctx.private:
-        return say(PRIVATE)
+    ctx.require_private()
     count, found = await ctx.db.read(people.search, ctx.scope, sought, MOST_LISTED, only_paired=only_paired)
     hint = say(_PAIRED if only_paired else _PEOPLE, count=count)
     lines = [
@@ -137,8 +136,7 @@ async def _search(ctx: Context, text: str, *, only_paired: bool) -> str | Reply:
 async def trace(ctx: Context, text: str) -> str | Reply:
     """Show what happened to a message"""
     say, read = ctx.voice.say, ctx.db.read
-    if not ctx.private:
-        return say(PRIVATE)
+    ctx.require_private()
     message = await read(inbox.by_trace, text.strip("`.。 ").lower()) if text.isprintable() else None
     account = message and (await read(conversations.get, message.conversation_id)).account
     if not message or not account or ctx.scope not in (None, account.workspace_id):

@@ -26,8 +26,7 @@ _TO_ISSUER = later(
 async def connect(ctx: Context, text: str) -> str | Reply:
     """Link your accounts on other platforms"""
     say, here = ctx.voice.say, ctx.conversation.id
-    if ctx.conversation.group:
-        return Reply(say("Ask me that in a private chat."), failed=True)
+    ctx.require_private()
     match text.lower().split():
         case []:
             code = await ctx.db.write(linking.begin, ctx.person.id, here)

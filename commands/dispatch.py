@@ -4,7 +4,6 @@ from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
 
-from agent.contract import Requester
 from agent.toolset import narrowed
 from commands.registry import COMMANDS, Context, Invocation, Reply
 from commands.voice import Refusal
@@ -26,8 +25,8 @@ async def run(ctx: Context, invocation: Invocation) -> Reply | None:
     if command.admin and ctx.person.role != "admin":
         return Reply(say("Only an admin can use {p}{name}.", name=command.name), failed=True)
     if command.name != "stop":  # a provider that is down must not keep a turn running
-        who, given = Requester.of(ctx.conversation, ctx.person), ctx.settings
-        if (settings := await narrowed(ctx.hub.toolsets, who, given)) is not given:
+        given = ctx.settings
+        if (settings := await narrowed(ctx.hub.toolsets, ctx.requester, given)) is not given:
             ctx = replace(ctx, narrowed=settings)
     if not command.open_to(ctx.person.role, ctx.settings):
         return Reply(say("Your role may not use {p}{name}.", name=command.name), failed=True)

@@ -30,10 +30,7 @@ async def goal(ctx: Context, text: str) -> str | Reply | None:
         state = f"{say(_STATES[now.state])} ({now.continuations}/{MOST_CONTINUATIONS})"
         return f"{state}: {literal(now.text)}\n{literal(now.evidence)}".strip()
     if verb in _SURELY_NO_GOAL:
-        return Reply(
-            say("Usage: {p}{name} {arguments}", name="goal", arguments=say("[text | clear | pause | resume]")),
-            failed=True,
-        )
+        return ctx.usage("goal")
 
     def change(db: Connection) -> str | Reply | None:
         thread = conversations.current_thread(db, here) or conversations.new_thread(db, here)

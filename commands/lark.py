@@ -3,7 +3,6 @@
 import math
 import re
 
-from agent.contract import Requester
 from agent.lark.settings import SCOPE
 from agent.lark.toolset import Lark
 from agent.memory.audiences import audience_of
@@ -11,20 +10,18 @@ from commands.registry import Context, Reply, command
 from commands.voice import later
 
 MOST_SCOPES = 200
-_ARGUMENTS = later("[login [scopes] | logout]")
 
 
-@command("lark", _ARGUMENTS, listed=False)
+@command("lark", later("[login [scopes] | logout]"), listed=False)
 async def lark(ctx: Context, text: str) -> str | Reply:
     """Let me use Lark or Feishu as you"""
     say, toolset = ctx.voice.say, ctx.hub.toolset(Lark)
     if not ctx.settings.lark.app_id:
         return Reply(say("Lark is not set up here. An admin can add `lark` to config.yaml."), failed=True)
-    if ctx.conversation.group:
-        return Reply(say("Ask me that in a private chat."), failed=True)
+    ctx.require_private()
     from agent.lark.grants import LarkError
 
-    owners = (await ctx.db.read(audience_of, Requester.of(ctx.conversation, ctx.person), "")).own
+    owners = (await ctx.db.read(audience_of, ctx.requester, "")).own
     verb, *scopes = re.findall(r"[^\s,，\"']+", text) or [""]
     try:
         match verb.lower():
@@ -41,7 +38,7 @@ async def lark(ctx: Context, text: str) -> str | Reply:
                 return say("You have not authorised Lark. Send {p}lark login.")
     except LarkError as error:
         return Reply(say("That did not work with Lark ({reason}).", reason=str(error)), failed=True)
-    return Reply(say("Usage: {p}{name} {arguments}", name="lark", arguments=say(_ARGUMENTS)), failed=True)
+    return ctx.usage("lark")
 
 
 async def _login(ctx: Context, toolset: Lark, owner: str, scopes: list[str]) -> Reply:

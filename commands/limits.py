@@ -4,7 +4,6 @@ from datetime import date, timedelta
 
 from agent import budgets, compaction
 from agent.budgets import Meter, OverBudget, Sum
-from agent.contract import Requester
 from agent.history import History
 from agent.models import ModelError
 from agent.settings import Sections
@@ -35,7 +34,7 @@ def over_budget(voice: Voice, settings: Sections, limit: str) -> str:
 async def usage(ctx: Context, text: str) -> str:
     """Show what has been spent"""
     say, settings, group = ctx.voice.say, ctx.settings, ctx.conversation.group
-    meter = Meter(ctx.db, lambda: settings, Requester.of(ctx.conversation, ctx.person))
+    meter = Meter(ctx.db, lambda: settings, ctx.requester)
     today = budgets.today(settings)
     day, month = await meter.sums(today), await meter.sums(str(date.fromisoformat(today) - timedelta(days=29)))
     shown = ["user"] * ctx.private + ["chat"] * group
@@ -67,14 +66,12 @@ async def compact(ctx: Context, text: str) -> str | Reply:
     say, history = ctx.voice.say, History()
     if not (chain := ctx.hub.resources.models().chain((await ctx.profile()).model)):
         return say(NO_MODEL)
-    who = Requester.of(ctx.conversation, ctx.person)
     if thread := await ctx.db.read(conversations.current_thread, ctx.conversation.id):
-        history.add(await scrubbed(ctx.hub.toolsets, who, await ctx.db.read(turns.entries, thread, 0)))
+        history.add(await scrubbed(ctx.hub.toolsets, ctx.requester, await ctx.db.read(turns.entries, thread, 0)))
     if not (thread and (before := len(history.exchanges))):
         return say("There is nothing to summarise yet.")
-    meter = Meter(ctx.db, ctx.hub.resources.settings, who)
     try:
-        summary = await compaction.compact(history, before, chain[0], meter, chain[0].input_tokens)
+        summary = await compaction.compact(history, before, chain[0], ctx.meter(), chain[0].input_tokens)
     except OverBudget as limit:
         return Reply(over_budget(ctx.voice, ctx.settings, str(limit)), failed=True)
     except ModelError:

@@ -24,8 +24,7 @@ class _Served(Protocol):
 async def login(ctx: Context, text: str) -> Reply:
     """Get a link to the web console"""
     say, here, server = ctx.voice.say, ctx.conversation, cast(_Served, ctx.settings).server
-    if here.group:
-        return Reply(say("Ask me that in a private chat."), failed=True)
+    ctx.require_private()
     if not (own_id := await ctx.db.read(logins.own_id, here.account, here.user_id)):  # the console or the API
         return Reply(say("You are signed in already."), failed=True)
     code = await ctx.db.write(tokens.replace_link, own_id, LINK_MINUTES * 60)

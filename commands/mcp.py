@@ -2,13 +2,11 @@
 
 import re
 
-from sqlalchemy import Connection
-
 from agent.mcp.link import Link
 from agent.mcp.toolset import Mcp
 from commands.registry import Context, Reply, command
 from commands.voice import Voice, later
-from storage import inbox, secrets
+from storage import secrets
 
 SHORTEST_SECRET, LONGEST_SECRET = 6, 8000  # a shorter one would be redacted out of ordinary words
 _ASSIGNMENT = re.compile(r"(\w*)\s*[=:：]?\s*(.*)", re.DOTALL)
@@ -54,13 +52,7 @@ async def secret(ctx: Context, text: str) -> str | Reply:
     try:
         return await _keep(ctx, text)
     finally:
-        await ctx.db.write(_erase, ctx.inbox_id)
-
-
-def _erase(db: Connection, row_id: int) -> None:
-    """Run again after a crash, what is left lists the person's secrets."""
-    body = {key: value for key, value in inbox.get(db, row_id).body.items() if key != "quote"}
-    inbox.rewrite(db, row_id, body | {"text": "/secret"})
+        await ctx.db.write(ctx.blank, "/secret")  # run again after a crash, that lists the person's secrets
 
 
 async def _keep(ctx: Context, text: str) -> str | Reply:

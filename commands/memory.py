@@ -5,16 +5,12 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection
-
-from agent.budgets import Meter
-from agent.contract import Requester
 from agent.memory.audiences import keeper
 from agent.memory.formats import MOST_CHARACTERS, Item, to_markdown
 from agent.memory.toolset import Memory
 from commands.registry import Context, Reply, command
 from commands.voice import later, literal
-from storage import inbox, memory_audience
+from storage import memory_audience
 from storage.memory import Draft, Fact
 from storage.memory_audience import Audience
 
@@ -27,7 +23,7 @@ _ARGUMENTS = later("[add text | forget n | search text | clear | export | on | o
 async def memory(ctx: Context, text: str) -> str | Reply:
     """Show or change what I remember"""
     say, toolset = ctx.voice.say, ctx.hub.toolset(Memory)
-    who, agent = Requester.of(ctx.conversation, ctx.person), keeper(await ctx.profile())
+    who, agent = ctx.requester, keeper(await ctx.profile())
     verb, rest = _split(text)
     if verb in ("on", "off") and not rest:
         await toolset.switch(ctx.person.id, off=verb == "off")
@@ -35,17 +31,17 @@ async def memory(ctx: Context, text: str) -> str | Reply:
             return say("Your memory is on.")
         return say("Your memory is off: I neither use nor add to it. {p}memory clear in private erases it.")
     if verb == "transfer" and ctx.owner and rest.startswith("{"):
-        answer = await _transfer(ctx, who, json.loads(rest))
-        await ctx.db.write(_blank, ctx.inbox_id)
+        answer = await _transfer(ctx, json.loads(rest))
+        await ctx.db.write(ctx.blank, "/memory transfer …")  # or the facts would stay where forgetting does not look
         return answer
     if verb != "workspace":
-        return await _Facts(ctx, who, await toolset.audience(who, agent), "memory").do(verb, rest)
+        return await _Facts(ctx, await toolset.audience(who, agent), "memory").do(verb, rest)
     verb, rest = _split(rest)
     if verb in ("add", "forget", "clear"):
         if ctx.person.role != "admin":
             return Reply(say("Only an admin can change the workspace's facts."), failed=True)
         await ctx.db.write(ctx.note, f"memory.{verb}", "workspace")
-    return await _Facts(ctx, who, Audience.of_workspace(who.workspace_id, agent), "memory workspace").do(verb, rest)
+    return await _Facts(ctx, Audience.of_workspace(who.workspace_id, agent), "memory workspace").do(verb, rest)
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -72,11 +68,11 @@ def _exported(facts: list[Fact], form: str) -> str:
 class _Facts:
     """One audience's facts. They can be seen and erased while memory is off."""
 
-    def __init__(self, ctx: Context, who: Requester, audience: Audience, name: str) -> None:
+    def __init__(self, ctx: Context, audience: Audience, name: str) -> None:
         self._ctx, self.say, self._name = ctx, ctx.voice.say, name
         self._off, self._audience = audience.off, audience._replace(off=False)
         self._toolset = ctx.hub.toolset(Memory)
-        self._store, self._meter = self._toolset.store, Meter(ctx.db, ctx.hub.resources.settings, who)
+        self._store, self._meter = self._toolset.store, ctx.meter()
 
     async def do(self, verb: str, rest: str) -> str | Reply:
         plain = unicodedata.normalize("NFKC", rest).lower()
@@ -93,8 +89,7 @@ class _Facts:
                 return await self._clear(confirmed=bool(plain))
             case "export" if plain in ("", "markdown", "md", "json"):
                 return await self._export(plain)
-        usage = self.say("Usage: {p}{name} {arguments}", name="memory", arguments=self.say(_ARGUMENTS))
-        return Reply(usage, failed=True)
+        return self._ctx.usage("memory")
 
     async def _list(self, page: int) -> str:
         say, facts = self.say, await self._store.own(self._audience)
@@ -162,14 +157,9 @@ class _Facts:
         return Reply(question, [(say("Confirm"), f"/{self._name} clear confirm")])
 
 
-def _blank(db: Connection, inbox_id: int) -> None:
-    """Or someone's facts would stay in the owner's chat, where forgetting and erasing do not look."""
-    inbox.rewrite(db, inbox_id, inbox.get(db, inbox_id).body | {"text": "/memory transfer …"})
-
-
-async def _transfer(ctx: Context, who: Requester, order: dict[str, str]) -> str | Reply:
+async def _transfer(ctx: Context, order: dict[str, str]) -> str | Reply:
     """What `hubbub memory` sends. Its replies are for that program, and in English like the rest of it."""
-    toolset, agent, whose = ctx.hub.toolset(Memory), order["agent"], order["whose"]
+    toolset, who, agent, whose = ctx.hub.toolset(Memory), ctx.requester, order["agent"], order["whose"]
     if agent and not (agent in ctx.settings.agents and ctx.settings.agents[agent].own_memory):
         return Reply(f"no agent named {agent} has own_memory", failed=True)
     audience = await (ctx.db.read(memory_audience.named, whose, agent) if whose else toolset.audience(who, agent))
@@ -180,6 +170,6 @@ async def _transfer(ctx: Context, who: Requester, order: dict[str, str]) -> str 
         return Reply(f"```\n{_exported(before, order['form'])}```", secret=True)
     items = [Item._make(each) for each in order["items"]]
     drafts = [Draft(item.text, "import", core=item.core, created_at=item.created_at) for item in items]
-    ids = await toolset.store.add(audience, drafts, Meter(ctx.db, ctx.hub.resources.settings, who))
+    ids = await toolset.store.add(audience, drafts, ctx.meter())
     new = len(set(ids) - {fact.id for fact in before})
     return f"Imported {new}; {len(items) - new} were known already."

@@ -4,15 +4,17 @@ import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
+from agent.budgets import Meter
+from agent.contract import Requester
 from agent.profile import Profile, permits
 from agent.settings import Sections
 from agent.toolset import Resources, Toolset
-from commands.voice import Voice
-from storage import audit, choices
+from commands.voice import Refusal, Voice, later
+from storage import audit, choices, inbox
 from storage.accounts import Account
 from storage.conversations import Conversation
 from storage.database import Database
@@ -111,6 +113,21 @@ class Context:
         return self.aside or not self.conversation.group
 
     @property
+    def requester(self) -> Requester:
+        return Requester.of(self.conversation, self.person)
+
+    def meter(self) -> Meter:
+        return Meter(self.db, self.hub.resources.settings, self.requester)
+
+    def require_private(self) -> None:
+        if not self.private:
+            raise Refusal(later("Ask me that in a private chat."))
+
+    def usage(self, name: str) -> "Reply":
+        arguments = self.voice.say(COMMANDS[name].arguments)
+        return Reply(self.voice.say("Usage: {p}{name} {arguments}", name=name, arguments=arguments), failed=True)
+
+    @property
     def settings(self) -> Sections:
         return self.narrowed or self.hub.resources.settings()
 
@@ -127,6 +144,11 @@ class Context:
     def note(self, db: Connection, action: str, subject: object, workspace_id: int | None = None) -> None:
         """Add to the audit log of the workspace that it concerns, which is this one unless named."""
         audit.add(db, workspace_id or self.conversation.account.workspace_id, self.person.id, action, str(subject))
+
+    def blank(self, db: Connection, text: str) -> None:
+        """Store this in place of the command as it was sent, and of what it quoted."""
+        body = {key: value for key, value in inbox.get(db, self.inbox_id).body.items() if key != "quote"}
+        inbox.rewrite(db, self.inbox_id, body | {"text": text})
 
 
 class Reply(NamedTuple):
@@ -145,7 +167,7 @@ class Command:
     name: str
     run: Handler
     arguments: str = ""
-    waits: Callable[[str], bool] = lambda _: False
+    waits: Callable[[str], bool] = lambda _: False  # given the arguments: it joins the queue, or else runs at once
     admin: bool = False
     listed: bool = True
     ignores_text: bool = False
@@ -166,24 +188,11 @@ _SPELLING = re.compile(r"\s*([/!／！])([^\W_][\w-]{0,63})(?:\s+(.*))?", re.DOT
 _RUN_ON = re.compile(r"\s*[/!／！]([a-zａ-ｚ]+)(?:[:：]|(?=[一-鿿])|[.。!！]+\s*$)(.*)", re.DOTALL | re.IGNORECASE)
 
 
-def command(
-    name: str,
-    arguments: str = "",
-    *,
-    waits: Callable[[str], bool] = lambda _: False,
-    admin: bool = False,
-    listed: bool = True,
-    ignores_text: bool = False,
-    sealed: bool = False,
-    personal: bool = False,
-) -> Callable[[Handler], Handler]:
-    """Declare a command, with its docstring as help. After a crash it may run again, so that must be harmless.
-
-    `waits` says, given the arguments, whether it takes its place in the queue or runs at once.
-    """
+def command(name: str, arguments: str = "", **traits: Any) -> Callable[[Handler], Handler]:
+    """Declare a command, with its docstring as help. After a crash it may run again, so that must be harmless."""
 
     def register(run: Handler) -> Handler:
-        COMMANDS[name] = Command(name, run, arguments, waits, admin, listed, ignores_text, sealed, personal)
+        COMMANDS[name] = Command(name, run, arguments, **traits)
         return run
 
     return register

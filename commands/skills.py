@@ -4,9 +4,8 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 
-from agent.budgets import Meter
-from agent.contract import Requester
 from agent.tools.skills import Skills
 from agent.tools.skills.catalogue import Catalogue, View
 from agent.tools.skills.listing import summary
@@ -40,8 +39,8 @@ async def skills(ctx: Context, text: str) -> str | Reply:
         return Reply(_usage(ctx), failed=True)
     if verb in ("review", "approve", "reject", "reload") and ctx.person.role != "admin":
         return Reply(ctx.voice.say("Only an admin can use {p}{name}.", name=f"skills {verb}"), failed=True)
-    if verb in ("history", "restore", "review", "approve", "reject") and not ctx.private:
-        return ctx.voice.say("Ask me that in a private chat.")
+    if verb in ("history", "restore", "review", "approve", "reject"):
+        ctx.require_private()
     return await _VERBS[verb](ctx, words)
 
 
@@ -54,8 +53,7 @@ def _catalogue(ctx: Context) -> Catalogue:
 
 
 async def _view(ctx: Context) -> View:
-    who = Requester.of(ctx.conversation, ctx.person)
-    return await _catalogue(ctx).view(who, ctx.settings, await ctx.profile())
+    return await _catalogue(ctx).view(ctx.requester, ctx.settings, await ctx.profile())
 
 
 async def _version(ctx: Context, words: list[str]) -> Version | None:
@@ -77,15 +75,12 @@ async def _list(ctx: Context, words: list[str]) -> str:
     return (", " if brief else "\n").join(lines) + f"\n\n{_usage(ctx)}"
 
 
-def _switching(*, on: bool) -> Callable[[Context, list[str]], Awaitable[str | Reply]]:
-    async def switch(ctx: Context, words: list[str]) -> str | Reply:
-        say, name = ctx.voice.say, spelled(" ".join(words).lstrip("/!"))
-        if name not in (await _view(ctx)).offered:
-            return Reply(say("You have no skill of that name. {p}skills lists them."), failed=True)
-        await _catalogue(ctx).change(stored.switch, ctx.person.id, name, on=on)
-        return say("{name} is on for you.", name=name) if on else say("{name} is off for you.", name=name)
-
-    return switch
+async def _switch(ctx: Context, words: list[str], *, on: bool) -> str | Reply:
+    say, name = ctx.voice.say, spelled(" ".join(words).lstrip("/!"))
+    if name not in (await _view(ctx)).offered:
+        return Reply(say("You have no skill of that name. {p}skills lists them."), failed=True)
+    await _catalogue(ctx).change(stored.switch, ctx.person.id, name, on=on)
+    return say("{name} is on for you.", name=name) if on else say("{name} is off for you.", name=name)
 
 
 def _line(voice: Voice, version: Version) -> str:
@@ -130,8 +125,7 @@ async def _review(ctx: Context, words: list[str]) -> str | Reply:
         bundle = await asyncio.to_thread(read_folder, catalogue.shelf.version(version.digest))
         findings = await asyncio.to_thread(scan, bundle)
         if ctx.settings.skills.second_opinion:
-            meter = Meter(ctx.db, ctx.hub.resources.settings, Requester.of(ctx.conversation, ctx.person))
-            findings += await second_opinion(bundle, ctx.hub.resources.models(), meter)
+            findings += await second_opinion(bundle, ctx.hub.resources.models(), ctx.meter())
     except (SkillError, OSError) as error:
         return Reply(say("It could not be reviewed: {cause}", cause=error), failed=True)
     parts = [_line(ctx.voice, version), _fenced("\n".join(map(str, findings))) if findings else say("No findings.")]
@@ -208,8 +202,8 @@ async def _reload(ctx: Context, words: list[str]) -> str:
 
 _VERBS: dict[str, Callable[[Context, list[str]], Awaitable[str | Reply]]] = {
     "list": _list,
-    "on": _switching(on=True),
-    "off": _switching(on=False),
+    "on": partial(_switch, on=True),
+    "off": partial(_switch, on=False),
     "history": _history,
     "restore": _restore,
     "review": _review,

@@ -1,6 +1,5 @@
 """Commands for admins of teams: a group's rules, what may be read into it, and further workspaces."""
 
-from commands.admin import PRIVATE
 from commands.registry import Context, Reply, command
 from commands.voice import later, literal
 from storage import accounts, choices, teams
@@ -76,8 +75,7 @@ async def workspace(ctx: Context, text: str) -> str | Reply:
     say, workspaces = ctx.voice.say, ctx.hub.workspaces
     if ctx.scope not in (None, await ctx.db.read(accounts.default_workspace)):
         return Reply(say("Only an admin of the default workspace can do that."), failed=True)
-    if not ctx.private:
-        return Reply(say(PRIVATE), failed=True)
+    ctx.require_private()
     added, (verb, _, rest) = await ctx.db.read(teams.installed), text.partition(" ")
     match verb.lower():
         case "add":

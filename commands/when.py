@@ -57,7 +57,6 @@ _MORE_TIME = (
     r"|(?:pacific|eastern|central|mountain) time\b"
     r"|(?:ago|or two|on the hour|\d+ times)\b|[差过]\w{1,3}分|之?前(?: |$)"
 )
-_NICKNAMES = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 _AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
 _ZONE = (
     rf"(?:in )?((?:{_AREAS})/[a-z_/+-]+|(?:utc|gmt)(?:[+-][\d:]+)?|(?<=\d)z|(?<=:\d\d)\+\d\d:\d\d"
@@ -131,8 +130,6 @@ def _zone(scan: Scanner, otherwise: str) -> str:
 def _cron(scan: Scanner, zone: str) -> Rule | None:
     from cronsim import CronSim, CronSimError
 
-    if found := scan.take(rf"(?:cron )?@({'|'.join(_NICKNAMES)})\b"):
-        return Rule(_zone(scan, zone), cron=_NICKNAMES[found[1]])
     if not scan.take(r"cron\b|(?=[\"'`“]?(?:[\d*,/-]+ +){2}[\dl*?,/-]+ +\S+ +\S)"):
         return None
     found = scan.take(r"[\"'`“]([^\"'`”]*)[\"'`”]|((?:\S+ *){0,5})")
@@ -171,11 +168,9 @@ def _spoken(scan: Scanner, zone: str, now: float) -> Rule:
     if (there := datetime.fromtimestamp(now, ZoneInfo(zone)).date()) != today and day:
         end, scan.at = scan.at, start  # "tomorrow" is the named zone's
         day, scan.at = pieces.day(scan, there), end
-    if days:
-        return _on_days(days, clocks, zone)
-    if len(clocks) > 1:
+    if len({clock.minute for clock in clocks} if days else clocks) > 1:
         raise Refusal(later("Make one job for each of those times, such as `every day at 9:30`."))
-    return Rule(zone, _once(day, clocks[0], ZoneInfo(zone), now))
+    return _on_days(days, clocks, zone) if days else Rule(zone, _once(day, clocks[0], ZoneInfo(zone), now))
 
 
 def _counted(scan: Scanner, zone: str, now: float) -> Rule | None:
@@ -239,8 +234,6 @@ def _certain(clock: Clock) -> Clock:
 
 
 def _on_days(days: str, clocks: list[Clock], zone: str) -> Rule:
-    if len({clock.minute for clock in clocks}) > 1:
-        raise Refusal(later("Make one job for each of those times, such as `every day at 9:30`."))
     if days != "* * *" and any(clock.hour >= 24 for clock in clocks):
         raise Refusal(later("Around midnight I cannot tell which day is meant. Write 00:00 or 23:59."))
     if (of_month := re.match(r"\d+", days)) and not 1 <= int(of_month[0]) <= 31:

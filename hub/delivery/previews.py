@@ -9,6 +9,7 @@ from typing import Protocol
 import structlog
 from sqlalchemy import Connection
 
+from agent.waiting import set_within
 from channels.contract import Streaming
 from channels.errors import ChannelError, RetryLater, UnknownOutcome
 from channels.markdown import parse
@@ -112,9 +113,7 @@ class Previews:
                 if await self._may_send(in_chat=False):
                     await self._attempt(self._link.channel.typing(self._to))
                 continue
-            timer = asyncio.get_running_loop().call_later(able.typing_seconds or 5, self._changed.set)
-            await self._changed.wait()
-            timer.cancel()
+            await set_within(able.typing_seconds or 5, self._changed)
 
     def _due(self) -> bool:
         bubble = self._bubble

@@ -93,11 +93,9 @@ class Manager:
         rule, text = await asyncio.to_thread(drafting.read_rule, job.rule, words, options)
         if rule != job.rule:
             due = drafting.first_time(rule)
-            job = (
-                job._replace(rule=rule)
-                if job.state == "paused"
-                else job._replace(rule=rule, state="active", next_at=due)
-            )
+            job = job._replace(rule=rule)
+            if job.state != "paused":
+                job = job._replace(state="active", next_at=due)
         task = await drafting.find_places(self._shop, actor, drafting.read_task(job.task, text, options), options)
         return job._replace(task=task)
 

@@ -79,11 +79,8 @@ class Posts:
             return f"{voice.say('Job {number} did not run.', number=job.id)} {reason}"
 
         told = self.count_failure(db, job, words, for_good=for_good)
-        if (
-            for_good
-            and not any(each.group for each in told)
-            and any(each.group for each in setting_of(db, job).destinations)
-        ):
+        only_in_private = not any(each.group for each in told)
+        if for_good and only_in_private and any(each.group for each in setting_of(db, job).destinations):
             for admin in people.admins(db, job.workspace_id):  # its owner may be gone, and a group depends on it
                 told += [self._tell(db, chat, admin, words) for chat in private_chats(db, admin.id)[:1]]
         return told

@@ -33,10 +33,11 @@ def _place(place: Place, actor: Actor) -> str:
     return actor.voice.say("here") if place.conversation_id == actor.here.id else place.name
 
 
-def _standing(job: Job, voice: Voice) -> str:
+def _standing(job: Job, voice: Voice, further: int = 0) -> str:
     if job.next_at is None:
         return voice.say("Paused.") if job.state == "paused" else voice.say("It has no further runs.")
-    return voice.say("Next: {times}", times=moment_in_words(job.next_at, job.rule.zone, voice))
+    times = (job.next_at, *islice(times_after(job.rule, job.next_at), further))
+    return voice.say("Next: {times}", times="; ".join(moment_in_words(each, job.rule.zone, voice) for each in times))
 
 
 def _headline(job: Job, voice: Voice) -> str:
@@ -46,10 +47,7 @@ def _headline(job: Job, voice: Voice) -> str:
 
 def described(job: Job, actor: Actor, settings: Settings) -> str:
     say, voice, task, rule = actor.voice.say, actor.voice, job.task, job.rule
-    lines = [literal(task.text), _standing(job, voice)]
-    if job.next_at is not None:
-        times = (job.next_at, *islice(times_after(rule, job.next_at), 2))
-        lines[1] = say("Next: {times}", times="; ".join(moment_in_words(each, rule.zone, voice) for each in times))
+    lines = [literal(task.text), _standing(job, voice, further=2)]
     lines.append(say("Posts to: {names}", names=", ".join(_place(place, actor) for place in task.to)))
     asking = [name for name, policy in settings.agent.tools.items() if policy == "ask" and name not in task.tools]
     for message, values in (

@@ -11,7 +11,7 @@ import structlog
 
 from agent import prompt
 from agent.contract import Entry
-from agent.tools.base import Context, Result, Tool, ToolError, tool
+from agent.tools.base import Context, Result, ToolError, tool
 from agent.toolset import Offer, Scope
 from agent.transcript import UNTRUSTED, note_entry
 from channels.errors import ChannelError
@@ -50,8 +50,7 @@ class ChatHistory(HubToolset):
 
     @cached_property
     def _offer(self) -> Offer:
-        read: Tool = tool(read_only=True)(self.chat_history)
-        return Offer([read])
+        return Offer([tool(read_only=True)(self.chat_history)])
 
     async def offer(self, scope: Scope) -> Offer:
         for link in self.shop.links.by_account.values():
