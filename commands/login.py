@@ -1,6 +1,6 @@
 """/login: a link that signs whoever asked in to the console."""
 
-from typing import Protocol, cast
+from typing import Any, cast
 
 from commands.registry import Context, Reply, command
 from storage import logins, tokens
@@ -8,22 +8,11 @@ from storage import logins, tokens
 LINK_MINUTES = 10
 
 
-class _Server(Protocol):
-    public_url: str | None
-
-    def sign_in_link(self, code: str) -> str: ...
-
-
-class _Served(Protocol):
-    """The service's settings, of which commands otherwise know only the agent's sections."""
-
-    server: _Server
-
-
 @command("login")
 async def login(ctx: Context, text: str) -> Reply:
     """Get a link to the web console"""
-    say, here, server = ctx.voice.say, ctx.conversation, cast(_Served, ctx.settings).server
+    say, here = ctx.voice.say, ctx.conversation
+    server = cast(Any, ctx.settings).server  # the hub's own section, whose type commands may not import
     ctx.require_private()
     if not (own_id := await ctx.db.read(logins.own_id, here.account, here.user_id)):  # the console or the API
         return Reply(say("You are signed in already."), failed=True)

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import aiohttp
 import orjson
@@ -26,12 +25,6 @@ Guarded = Callable[[], aiohttp.ClientSession]
 MOST_FILES = 20  # in one message
 TAG_BYTES = 16
 _BLOB = re.compile(r"(?:/media)?/([0-9a-f]{64})(?:\.\w+)?")
-
-
-class Stored(NamedTuple):
-    url: str
-    mime: str
-    sha256: str
 
 
 def linked(event: Event) -> tuple[Attachment, ...]:
@@ -77,7 +70,9 @@ class Blossom:
         if sha256 and digest.hexdigest() != sha256.lower():
             raise Rejected("the file is not the one that was sent")
 
-    async def upload(self, endpoint: URL, upload: Upload, key: bytes = b"", nonce: bytes = b"") -> Stored:
+    async def upload(self, endpoint: URL, upload: Upload, key: bytes = b"", nonce: bytes = b"") -> tuple[str, str, str]:
+        """Returns the stored file's address, type and hash."""
+
         def prepare() -> tuple[bytes, str, str]:
             data = upload.path.read_bytes()
             data = AESGCM(key).encrypt(nonce, data, None) if key else data
@@ -92,7 +87,7 @@ class Blossom:
                 check("the file server", response)
                 answer = await response.read()
         try:
-            return Stored(str(orjson.loads(answer)["url"]), mime, sha256)
+            return str(orjson.loads(answer)["url"]), mime, sha256
         except (ValueError, KeyError, TypeError):
             raise Rejected("the answer did not come from a Blossom server") from None
 
