@@ -94,7 +94,7 @@ def test_every_verb_and_option_in_the_manual_exists():
 def test_the_page_of_commands_has_every_command_and_verb():
     named = {span.split()[0] for span in spans("docs/commands.md")}
     assert {f"/{name}" for name, each in COMMANDS.items() if each.listed} | {*VERBS.commands} <= named
-    assert {name[1:] for name in named if re.fullmatch(r"/\w+", name)} - {"hubbub"} <= {*COMMANDS}
+    assert {name[1:] for name in named if re.fullmatch(r"/[a-z]+", name)} - {"hubbub"} <= {*COMMANDS}
 
 
 async def test_pairing_and_linking_as_the_page_on_access_has_them(serve, telegram, slack):

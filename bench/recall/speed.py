@@ -46,7 +46,7 @@ async def recall():
             await memory.revision(turn)
             await memory.resolve(turn, rows)
             await memory.revision(turn)
-            scope = Scope(turn, memory.resources.settings(), None, rows, [], False)
+            scope = Scope(turn, memory.resources.settings(), None, rows, [], None)
             for note in await memory.brief(scope):
                 await memory.revision(turn)
                 await memory.resolve(turn, [Stored(2, 1, *note)])

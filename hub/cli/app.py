@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +11,6 @@ import typer
 
 from hub.cli import importing, keeping, memory, schedule, skills, support, token, tui
 from hub.cli.chat import converse, once, send_command
-from hub.cli.errors import explained
 from hub.home import Home, StartError
 
 app = typer.Typer(
@@ -29,9 +30,18 @@ for verbs in (keeping, support, importing):
 Words = Annotated[list[str] | None, typer.Argument(show_default=False)]
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except StartError as error:
+        print(f"hubbub: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
 @app.callback()
 def _around_every_verb(context: typer.Context) -> None:
-    context.with_resource(explained())
+    context.with_resource(_explained())
     # `sudo -u` keeps the caller's folder, which the local socket must be able to leave and come back to.
     try:
         os.chdir(Path.cwd())

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from hub.cli.errors import explained
 from hub.home import Home, StartError
 
 app = typer.Typer(help="Import and export memory.", no_args_is_help=True)
@@ -37,14 +36,13 @@ def import_(
     """Add the facts in a Markdown, text or JSON file: all of them, or none."""
     from agent.memory import formats
 
-    with explained():
-        if file.stat().st_size > MOST_BYTES:
-            raise StartError(f"{file} is over {MOST_BYTES >> 20} MB. Nothing was imported.")
-        try:
-            items = formats.read(file.read_bytes(), is_json=file.suffix.lower() in (".json", ".jsonl", ".ndjson"))
-        except formats.BadFile as error:
-            raise StartError(f"{file}, {error}. Nothing was imported.") from None
-        print(_ask(whose=whose, agent=agent, items=items))
+    if file.stat().st_size > MOST_BYTES:
+        raise StartError(f"{file} is over {MOST_BYTES >> 20} MB. Nothing was imported.")
+    try:
+        items = formats.read(file.read_bytes(), is_json=file.suffix.lower() in (".json", ".jsonl", ".ndjson"))
+    except formats.BadFile as error:
+        raise StartError(f"{file}, {error}. Nothing was imported.") from None
+    print(_ask(whose=whose, agent=agent, items=items))
 
 
 @app.command()

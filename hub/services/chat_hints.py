@@ -62,7 +62,7 @@ async def _ask(hub: Hub, actor: Actor, own: Chat, instructions: str, material: s
     if not (chain := hub.config.models.chain((await chat.profile_in(hub, actor, own)).model)):
         raise Problem(409, later("No model is set up yet."))
     try:
-        with bound_contextvars(thread=own.thread_id, person=actor.person.id, workspace=actor.workspace_id):
+        with bound_contextvars(thread=own.thread_id):
             return await fill_in(chain[0], meter, instructions, material, form)
     except OverBudget:
         raise Problem(429, later("The budget is used up.")) from None

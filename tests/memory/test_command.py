@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from agent.memory import formats
-from hub.cli.memory import app
+from hub.cli.app import app
 from tests.harness import reply
 from tests.memory.helpers import GROUP, request
 
@@ -76,7 +76,7 @@ async def test_files_go_in_and_out_with_or_without_the_service(serve, telegram, 
 def test_more_text_than_the_service_takes_at_once_is_refused_with_the_way_out(tmp_path, monkeypatch):
     monkeypatch.setenv("HUBBUB_HOME", str(tmp_path / "home"))
     (notes := tmp_path / "notes.json").write_text(json.dumps(["杭州" * 500] * 2000, ensure_ascii=False))
-    assert "split the file into 2 parts" in CliRunner().invoke(app, ["import", str(notes)]).output
+    assert "split the file into 2 parts" in CliRunner().invoke(app, ["memory", "import", str(notes)]).output
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ router = APIRouter(prefix="/threads", tags=["threads"])
 # No browser runs these. Anything else, such as HTML, SVG or PDF, is only ever downloaded.
 SHOWN = {"image/png", "image/jpeg", "image/gif", "image/webp", "audio/mpeg", "video/mp4", "video/webm"}
 BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+EVENTS = {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}
 
 
 async def _locale(request: Request) -> str:
@@ -79,10 +80,10 @@ async def send_message(
     return await (chat.ask if wait else chat.send)(hub, me, thread, new, locale)
 
 
-@router.post("/{thread}/stream", response_class=EventStream)
+@router.post("/{thread}/stream", response_class=Response, responses={200: EVENTS})
 async def stream_message(
     hub: TheHub, me: Me, thread: UUID, new: types.NewMessage, locale: Locale, last_event_id: Resuming = ""
-) -> EventStream:
+) -> Response:
     """Sends a message, and answers with its run's events. To resume, repeat it with the same `key`."""
     return EventStream(_frames(await chat.send_and_follow(hub, me, thread, new, locale, last_event_id)))
 
@@ -102,8 +103,8 @@ async def _frames(events: AsyncIterator[types.Event]) -> AsyncIterator[bytes]:
         yield frame(event.type, event, event.cursor if event.type == "message" else "")
 
 
-@router.get("/{thread}/runs/{run}/events", response_class=EventStream)
-async def follow_run(hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = "") -> EventStream:
+@router.get("/{thread}/runs/{run}/events", response_class=Response, responses={200: EVENTS})
+async def follow_run(hub: TheHub, me: Me, thread: UUID, run: str, last_event_id: Resuming = "") -> Response:
     """Events named delta, status, message and end, from the run's start or from Last-Event-ID."""
     return EventStream(_frames(await chat.follow(hub, me, thread, run, last_event_id)))
 
