@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.agent.test_documents import altered
+from tests.agent.test_documents import altered, saved
 from tests.skills.test_builtin import BUILTIN, Chat, examples
 
 DATA = "python /mnt/skills/data-analysis/scripts/data.py"
@@ -57,6 +57,8 @@ SAVED = {
     "named months": spelled(["Jan 5, 2024", "17-Feb-24", "2024年3月1日"]),
     "title, gaps and total": "Sales, 2024\n\n" + CLEAN.replace("-35\n", "-35\n,,\n") + "合计,,11165.5\nSource: us\n",
     "subtotals": CLEAN.replace("-35\n", "-35\nSubtotal,,1165.5\n") + "Subtotal,,10000\nGrand total,,11165.5\n",
+    "second column": CLEAN.replace("-35\n", "-35\n2024-02-29,Subtotal,1165.5\n") + "Gesamtergebnis,,11165.5\n",
+    "chinese totals": CLEAN.replace("-35\n", "-35\nQ1汇总,,1165.5\n") + "合计（元）,,11165.5\n",
     "unlabelled total": CLEAN + ",,11165.5\n",
     "workbook": workbook(Sales=[["Sales"], [], *ROWS, ["Total", None, "=SUM(C4:C6)"]], Empty=[]),
 }
@@ -74,6 +76,8 @@ DOUBTS = [
     ("a,b\nx,1\ny,2\nz,soon", "Row 4 of column 'b' holds 'soon'", "--missing 'soon'", "y | 2\nz |"),
     ("x,1\ny,2", "Row 1 should be the header", "--header-row 0", "x | 1\ny | 2"),
     ("Company,Acme\n\nname,n\na,1", "Rows 1 and 3 could each", "--header-row 3", "name | n\na | 1"),
+    ("a,b\nx,12%\ny,15", "mixes % and plain numbers", "--text 'b'", "x | 12%"),
+    ("a,b\nx,1\ny,3\nAverage,2", "Row 4 says 'Average'", "--totals drop", "y | 3"),
     ("a,b\nx,$1\ny,€2", "mixes $ and €", "--text 'b'", "y | €2"),
 ]
 
@@ -87,14 +91,34 @@ async def test_a_doubt_is_named_with_the_option_that_settles_it(chat):
         assert result in answer
 
 
+async def test_what_could_make_a_figure_wrong_is_noted(chat):
+    text = "area,cost,day,n\nEast,1 200 kr,24/01/05,1\neast,30 kr,24/02/17,2\nWest,5 kr,24/03/01,4\nAll,,,7"
+    output = (await chat.bash(f"{DATA} query f; {DATA} query f --text cots", {"f": text})).output
+    notes = ["both 'East' and 'east'", "'cost' is text", "as 2005-01-24", "row 5, whose 'n' is the sum", "no column"]
+    assert [note for note in notes if note in output] == notes
+
+
+async def test_a_workbook_is_read_as_excel_shows_it(chat):
+    book = openpyxl.Workbook()
+    for row in (["area", "card", "zip", "fee"], ["East", 6222021234567891, 501, 10], [None, 1.101e17], ["West", 1, 2]):
+        book.active.append(row)
+    book.active["C2"].number_format, book.active["D4"], book.active.row_dimensions[4].hidden = "00000", "=D2", True
+    for span in ("A2:A3", "D2:D3"):
+        book.active.merge_cells(span)
+    book.create_sheet("Old").sheet_state = "hidden"
+    output = (await chat.bash(f"{DATA} query f", {"f": saved(book.save)})).output
+    assert "East | 6222021234567891 | 00501 | 10\nEast | 110100000000000000 |  | \n" in output
+    assert re.findall("Note on data: .*: (.*)", output) == ["4", "D4", "D2:D3", "Old"]
+
+
 async def test_other_countries_code_pages(chat):
-    saved = {
+    texts = {
         "big5": "姓名,金額\n張三,100\n李四,200",
         "cp932": "名前,金額\n田中,100\n鈴木,200",
         "cp1252": "a,b\npen,£3.50",
     }
-    files = {encoding: text.encode(encoding) for encoding, text in saved.items()}
-    output = (await chat.bash(f"{DATA} describe {' '.join(saved)}", files)).output
+    files = {encoding: text.encode(encoding) for encoding, text in texts.items()}
+    output = (await chat.bash(f"{DATA} describe {' '.join(texts)}", files)).output
     assert all(row in output for row in ("張三 | 100", "田中 | 100", "pen | 3.5"))
 
 
@@ -120,6 +144,8 @@ OVERRIDES = [
     ("a,b\n김,1".encode("cp949"), "--encoding cp949", "김 | 1"),
     ("a,b\nŁódź,1".encode("cp1250"), "--encoding cp1250", "Łódź | 1"),
     ("a,b\nx,01/02/2024", "--dates mdy", "x | 2024-01-02"),
+    ("a,b\nx,24/01/05", "--dates ymd", "x | 2024-01-05"),
+    ('A,b\n="007",1\n,12345678901.25', "--fill-down a", "007 | 12345678901.25"),
     ("a;b\nx;1.234", "--decimal .", "x | 1.234"),
     ("a,b\nShell,1\nTotal,5\nBP,2", "--totals drop", "Shell | 1\nBP | 2"),
     *((f"a{mark}b\nx y{mark}1", f"--delimiter '{mark}'", "x y | 1") for mark in ",;|"),

@@ -31,13 +31,15 @@ def load(arguments: argparse.Namespace) -> list[Table]:
                 found.append(table(grid, arguments))
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
+    if unknown := {*arguments.text, *arguments.fill_down} - {c.name.lower() for one in found for c in one.columns}:
+        raise BadInput(f"There is no column {min(unknown)!r}.")
     names = unique([one.name for one in found]) if found[1:] else ["data"]
     return [one._replace(name=name) for one, name in zip(found, names, strict=True)]
 
 
 def show(names: Sequence[str], rows: Records) -> None:
     for row in [names, *rows[:SHOWN_ROWS]]:
-        print(" | ".join(" ".join((f"{c:.12g}" if isinstance(c, float) and c % 1 else plain(c)).split()) for c in row))
+        print(" | ".join(" ".join((f"{c:.14g}" if isinstance(c, float) and c % 1 else plain(c)).split()) for c in row))
     if len(rows) > SHOWN_ROWS:
         print(f"({len(rows)} rows in all; use --out for the rest)")
 
@@ -47,7 +49,7 @@ def summary(column: Column) -> Iterator[str]:
     yield f"{column.name}: {column.kind}, {len(column.cells) - len(present)} empty"
     if numbers := [cell for cell in present if isinstance(cell, float)]:
         measures = {"sum": sum, "min": min, "median": statistics.median, "mean": statistics.fmean, "max": max}
-        yield from (f"{name} {measure(numbers):.12g}" for name, measure in measures.items())  # type: ignore[operator]
+        yield from (f"{name} {measure(numbers):.14g}" for name, measure in measures.items())  # type: ignore[operator]
     elif column.kind == "date" and present:
         yield f"from {min(present)} to {max(present)}"
     elif counts := Counter(map(str, present)):
@@ -122,11 +124,11 @@ def parser() -> argparse.ArgumentParser:
     add("--delimiter", choices=[",", ";", "|", "tab", "none"])
     add("--header-row", type=int, help="counted from 1; 0 means that there is none")
     add("--decimal", choices=[".", ","])
-    add("--dates", choices=["dmy", "mdy"])
+    add("--dates", choices=["dmy", "mdy", "ymd"])
     add("--totals", choices=["drop", "keep"])
-    add("--text", action="append", default=[], metavar="COLUMN", help="keep it as it is written")
+    add("--text", action="append", type=str.lower, default=[], metavar="COLUMN", help="keep it as it is written")
     add("--missing", action="append", default=[], metavar="WORD", help="count it as empty")
-    add("--fill-down", action="append", default=[], metavar="COLUMN", help="for merged cells")
+    add("--fill-down", action="append", type=str.lower, default=[], metavar="COLUMN", help="copy into blanks below")
     return made
 
 

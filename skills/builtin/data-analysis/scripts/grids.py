@@ -3,32 +3,31 @@
 import csv
 import io
 import itertools
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chardet
-from values import Cell
+from values import Cell, is_number
 
 MAX_BYTES = 100 << 20
 MAX_UNPACKED_BYTES = 500 << 20
 MAX_CELLS = 5_000_000
 # Among all the code pages there are, a short file is often taken for an exotic one.
-_ENCODINGS = [
-    "ascii",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-32",
-    "gb18030",
-    "cp950",
-    "cp932",
-    "cp949",
-    "cp1252",
-    "cp1251",
-]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"]
+_ENCODINGS = [*_UNICODE, "gb18030", "cp950", "cp932", "cp949", "cp1252", "cp1251"]
+# What openpyxl does not tell of a sheet that it streams.
+_MERGED = re.compile(rb'<mergeCell ref="([^"]+)"')
+_UNSEEN = {
+    "counted hidden rows": re.compile(rb'<row r="(\d+)"[^>]* hidden="(?:1|true)"'),
+    "read as empty the formulas that Excel has not yet worked out": re.compile(
+        rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+    ),
+}
 csv.field_size_limit(MAX_BYTES)
 
 
@@ -39,8 +38,12 @@ class BadInput(Exception):
 class Grid(NamedTuple):
     name: str
     rows: dict[int, list[Cell]]  # by number, without the empty ones
+    notes: list[str]
     delimiter: str = ""
-    encoding: str = ""
+
+
+def listed(places: Sequence[object]) -> str:
+    return ", ".join(map(str, places[:8])) + (f" and {len(places) - 8} more" if len(places) > 8 else "")
 
 
 def read(path: Path, encoding: str | None, delimiter: str | None, sheets: Sequence[str]) -> list[Grid]:
@@ -66,7 +69,8 @@ def read(path: Path, encoding: str | None, delimiter: str | None, sheets: Sequen
     rows = _numbered(reader)
     if rows and text.count('"') % 2 and "\n" in str(rows[max(rows)][-1]):
         raise BadInput(f"Row {max(rows)} opens a quotation mark that is never closed. Fix it in a copy of the file.")
-    return [Grid(path.stem, rows, delimiter, (encoding or "").lower())]
+    notes = [] if str(encoding).lower().startswith(("utf", "asc")) else [f"read as {encoding} (else use --encoding)"]
+    return [Grid(path.stem, rows, notes, delimiter)]
 
 
 def _delimiter(text: str) -> str:
@@ -89,16 +93,48 @@ def _sheets(data: bytes, wanted: Sequence[str]) -> Iterator[Grid]:
     sheets = load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
     if unknown := set(wanted) - {sheet.title for sheet in sheets}:
         raise BadInput(f"There is no sheet {min(unknown)!r}. There are: {', '.join(s.title for s in sheets)}.")
+    hidden = [sheet.title for sheet in sheets if sheet.sheet_state != "visible" and not wanted]
     for sheet in sheets:
-        if sheet.title in wanted if wanted else sheet.sheet_state == "visible":
-            sheet.reset_dimensions()  # many programs record a wrong size
-            yield Grid(sheet.title, _numbered(sheet.iter_rows(values_only=True)))
+        if sheet.title in wanted if wanted else sheet.title not in hidden:
+            yield _sheet(sheet, hidden)
+
+
+def _sheet(sheet: Any, hidden: list[str]) -> Grid:
+    from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
+
+    sheet.reset_dimensions()  # many programs record a wrong size
+    rows, xml = _numbered([*map(_shown, row)] for row in sheet.rows), sheet._get_source().read()
+    found = {what: [place.decode() for place in pattern.findall(xml)] for what, pattern in _UNSEEN.items()}
+    unfilled = []
+    for span in map(bytes.decode, _MERGED.findall(xml)):
+        column, top, _, bottom = range_boundaries(span)
+        label = next(iter(rows.get(top, [])[column - 1 :]), "")
+        if bottom > top and is_number(label):  # an amount must count once
+            unfilled.append(span)
+        elif label != "":
+            for row in filter(None, map(rows.get, range(top + 1, bottom + 1))):
+                row += [""] * (column - len(row))
+                row[column - 1] = label
+    found["kept a merged number in its first row only (else use --fill-down)"] = unfilled
+    found["left out hidden sheets (else use --sheet)"] = hidden
+    return Grid(sheet.title, rows, [f"{what}: {listed(places)}" for what, places in found.items() if places])
+
+
+def _shown(cell: Any) -> object:
+    """Codes that were typed as numbers come out as they would in a CSV file."""
+    if cell.data_type != "n" or (value := cell.value) is None:
+        return cell.value
+    if 1e15 <= value < 1e20:
+        return f"{Decimal(str(value)):.0f}"
+    style = cell.number_format
+    return f"{value:0{len(style)}}" if isinstance(value, int) and style[1:] and not style.strip("0") else value
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value)
-    return "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).strip()
+    return text[2:-1] if text.startswith('="') and text.count('"') == 2 else text  # as exports keep a code's zeros
 
 
 def _numbered(rows: Iterable[Sequence[object]]) -> dict[int, list[Cell]]:

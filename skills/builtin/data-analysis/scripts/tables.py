@@ -9,11 +9,19 @@ from statistics import multimode
 from typing import NamedTuple
 
 import values
-from grids import MAX_CELLS, BadInput, Grid
+from grids import MAX_CELLS, BadInput, Grid, listed
 from values import Cell
 
 Rows = dict[int, list[Cell]]
-_TOTAL = re.compile(r"(.* )?((sub-?)?totals?|sum|summe|gesamt(summe)?)( .*)?:?|.*[合总總小共] *[计計][:：]?", re.I)
+_TOTAL_WORD = (
+    r"((sub-?|sous-|grand )?tota(l|ls|le|al)|sum|(zwischen|gesamt)?summe|gesamt(ergebnis)?|итого|всего|[합소총]계"
+    r"|[合总總小共] *[计計]|汇总) ?([(（].*)?[:：]?"
+)
+_ONLY_TOTAL = re.compile(_TOTAL_WORD, re.I)
+_TOTAL = re.compile(rf"(.*( |(?=[\u4e00-\u9fff])))?{_TOTAL_WORD}( .*)?", re.I)
+_AVERAGE = re.compile(r"(average|avg|mean|durchschnitt|mittelwert|moyenne|平均.?)[:：]?", re.I)
+_MEASURE = re.compile(r"[-+]?\d[\d.,:'\s]*\D{0,6}")
+_SHORT_DATE = re.compile(r"\d\d([-/])\d\d?\1\d\d\b")
 _PERIOD = re.compile(r"(19|20)\d\d(\.0)?")
 _SAMPLE = 200
 
@@ -50,10 +58,6 @@ def _filled(row: Sequence[Cell]) -> list[Cell]:
 
 def _carried(above: Cell, cell: Cell) -> Cell:
     return above if cell == "" else cell
-
-
-def _listed(numbers: Sequence[int]) -> str:
-    return ", ".join(map(str, numbers[:8])) + (f" and {len(numbers) - 8} more" if len(numbers) > 8 else "")
 
 
 def _header_row(rows: Rows) -> int:
@@ -93,19 +97,25 @@ def _footnotes(rows: Rows) -> list[int]:
     return list(itertools.dropwhile(is_record, reversed(tail)))
 
 
-def _says_total(row: Sequence[Cell]) -> bool:
-    label = next(cell for cell in row if cell != "")
-    return isinstance(label, str) and len(label) < 60 and bool(_TOTAL.fullmatch(label))
+def _says_total(row: Sequence[Cell]) -> str:
+    """The label. After the first cell the word must stand alone, or any remark that has it would count."""
+    for index, cell in enumerate(_filled(row)[:4]):
+        if isinstance(cell, str) and len(cell) < 60 and (_ONLY_TOTAL if index else _TOTAL).fullmatch(cell):
+            return cell
+    return ""
 
 
 def _totals(rows: Rows, choice: str | None) -> Iterator[int]:
     """Rows that add up those above. A name is not enough, because a customer can be called Total."""
-    labelled = {n for n, row in rows.items() if _says_total(row)}
+    labelled, last = {n: label for n, row in rows.items() if (label := _says_total(row))}, max(rows, default=0)
+    for n in rows.keys() & {last - 1, last}:  # higher up it is a grade
+        if _AVERAGE.fullmatch(label := str(_filled(rows[n])[0])) and (n == last or last in labelled):
+            labelled[n] = label
     if choice:
         yield from sorted(labelled) if choice == "drop" else ()
         return
     records: list[list[Cell]] = []
-    section, last = 0, max(rows, default=0)
+    section = 0
     for n, row in rows.items():
         unlabelled = n == last and len(records) > 2 and row[0] == "" and all(map(values.is_value, _filled(row)))
         if n in labelled or (unlabelled and all(record[0] != "" for record in records)):
@@ -116,7 +126,7 @@ def _totals(rows: Rows, choice: str | None) -> Iterator[int]:
                 continue
             if n in labelled:
                 raise BadInput(
-                    f"Row {n} says {_filled(row)[0]!r} but is not the sum of the rows above it. "
+                    f"Row {n} says {labelled[n]!r} but is not the sum of the rows above it. "
                     "Use --totals drop to leave such rows out, or --totals keep if they are records."
                 )
         records.append(row)
@@ -129,6 +139,16 @@ def _adds_up(row: Sequence[Cell], records: Sequence[Sequence[Cell]]) -> bool:
             if math.isclose(total, math.fsum(parts), rel_tol=1e-5, abs_tol=0.011):
                 return True
     return False
+
+
+def _text_notes(name: str, texts: Sequence[str]) -> Iterator[str]:
+    """Where SQL would give a wrong figure without a word."""
+    measures = [text for text in texts if _MEASURE.fullmatch(text) and not text.lstrip("+").isdigit()]
+    if measures and 3 * len(measures) > len(texts):
+        yield f"{name!r} is text, such as {measures[0]!r}. Convert it before any sum or comparison"
+    spellings: dict[str, str] = {}
+    if other := next((text for text in texts if spellings.setdefault(text.lower(), text) != text), None):
+        yield f"{name!r} has both {spellings[other.lower()]!r} and {other!r}. Use lower() if they are the same"
 
 
 class _Typer:
@@ -144,7 +164,7 @@ class _Typer:
         self._readings: dict[str, tuple[str, Mapping[str, Mapping[Cell, Cell]]]] = {}
         for name, cells in columns.items():
             distinct = [cell for cell in dict.fromkeys(cells) if not self._is_missing(cell)]
-            if name in options.text or any(map(values.is_code, distinct)):
+            if name.lower() in options.text or any(map(values.is_code, distinct)):
                 continue
             sample = distinct[:: len(distinct) // _SAMPLE + 1]
             if 2 * sum(map(values.is_value, sample)) <= len(sample):
@@ -161,6 +181,7 @@ class _Typer:
 
     def column(self, name: str, cells: list[Cell]) -> Column:
         if name not in self._readings:
+            self.notes += _text_notes(name, [plain(cell) for cell in dict.fromkeys(_filled(cells))])
             return Column(name, "text", [plain(cell) or None for cell in cells])
         kind, found = self._readings[name]
         read = self._settled(name, kind, found, cells)
@@ -169,8 +190,15 @@ class _Typer:
                 f"{self._place(name, cells, odd[0])}, unlike the {kind}s around it ({len(odd)} such cells). Use "
                 f"--missing {plain(odd[0])!r} to count it as empty, or --text {name!r} to keep the column as text."
             )
-        if len(signs := {sign for cell in read for sign in values.CURRENCY.findall(str(cell))}) > 1:
-            self.faults.append(f"Column {name!r} mixes {' and '.join(sorted(signs))}. Use --text {name!r}.")
+        signs = {sign for cell in read for sign in values.CURRENCY.findall(str(cell))}
+        units = {"%" if "%" in cell else "plain numbers" for cell in read if isinstance(cell, str) and read[cell]}
+        for mixed in (each for each in (signs, units) if len(each) > 1):
+            self.faults.append(f"Column {name!r} mixes {' and '.join(sorted(mixed))}. Use --text {name!r}.")
+        if kind == "date" and _SHORT_DATE.match(first := str(next(iter(read), ""))):
+            self.notes.append(f"read {first} in {name!r} as {str(read[first])[:10]} (else use --dates dmy, mdy or ymd)")
+        *above, end = [float(read.get(cell, 0)) for cell in cells] if kind == "number" else [0]
+        if end and len(above) > 2 and math.isclose(end, math.fsum(above)):
+            self.notes.append(f"counted row {self._row_numbers[-1]}, whose {name!r} is the sum of the rest: a total?")
         if kind == "date" and all(str(moment).endswith(" 00:00:00") for moment in read.values()):
             read = {cell: str(moment)[:10] for cell, moment in read.items()}
         return Column(name, kind, list(map(read.get, cells)))
@@ -204,11 +232,11 @@ def table(grid: Grid, options: Namespace) -> Table:
         raise BadInput(f"Row {top} is empty, so it cannot be the header.")
     header = grid.rows.get(top, [])
     rows = {n: row for n, row in grid.rows.items() if n > top}
-    notes = [f"read as {grid.encoding} (else use --encoding)"] if grid.encoding[:3] not in ("", "utf", "asc") else []
+    notes = list(grid.notes)
 
     def leave_out(what: str, numbers: Sequence[int]) -> None:
         if numbers:
-            notes.append(f"left out {what}: row {_listed(numbers)}")
+            notes.append(f"left out {what}: row {listed(numbers)}")
         for number in numbers:
             rows.pop(number, None)
 
@@ -229,10 +257,8 @@ def table(grid: Grid, options: Namespace) -> Table:
     used = [(" ".join(plain(name).split()), cells) for name, *cells in padded if name != "" or _filled(cells)]
     names = unique([name or f"column{index}" for index, (name, _) in enumerate(used, 1)])
     columns = {name: cells for name, (_, cells) in zip(names, used, strict=True)}
-    for name in columns.keys() & options.fill_down:
+    for name in (name for name in names if name.lower() in options.fill_down):
         columns[name] = list(itertools.accumulate(columns[name], _carried))
-    if not grid.delimiter and rows and (empty := [name for name, cells in columns.items() if not _filled(cells)]):
-        notes.append(f"no values in {', '.join(empty)} (formulas have none until Excel has saved the file)")
     typer = _Typer(columns, list(rows), grid, options)
     typed = [typer.column(name, cells) for name, cells in columns.items()]
     if typer.faults:

@@ -51,7 +51,7 @@ def date(cell: Cell, order: str) -> str | None:
     if isinstance(cell, float) or not (match := _DATE.fullmatch(unicodedata.normalize("NFKC", cell).lower())):
         return None
     first, mark, second, third, hour, minute, seconds, fraction, half, zone = match.groups("")
-    if first.isdigit() and len(first) == 4:
+    if first.isdigit() and (len(first) == 4 or order == "ymd"):
         year, month, day = first, second, third
     elif second.isalpha() or (first.isdigit() and (order == "dmy" or mark == ".")):
         day, month, year = first, second, third
