@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import posixpath
 from weakref import WeakKeyDictionary
 
 from cachetools import TTLCache
@@ -11,11 +10,11 @@ from agent.documents.limits import MAX_BYTES, MAX_CHARACTERS, MEMORY_BYTES, SECO
 from agent.sandbox import apart
 from skills.format import text_of
 
-__all__ = ["MAX_BYTES", "DocumentError", "to_text"]
+__all__ = ["MAX_BYTES", "SUFFIXES", "DocumentError", "to_text"]
 
 READERS_AT_ONCE = 4
 _SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SUFFIXES = (".pdf", ".docx", ".docm", ".pptx", ".xlsx", ".xlsm")
+SUFFIXES = (".pdf", ".docx", ".docm", ".pptx", ".xlsx", ".xlsm")
 
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 _recent: TTLCache[bytes, str] = TTLCache(MAX_CHARACTERS, ttl=600, getsizeof=len)  # so that paging reads a file once
@@ -25,7 +24,7 @@ async def to_text(data: bytes, name: str) -> str:
     """The text of a PDF, Word, PowerPoint, Excel or plain file. Raises DocumentError."""
     if len(data) > MAX_BYTES:
         raise DocumentError(f"The file has {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
-    if not data.startswith(_SIGNATURES) and posixpath.splitext(name)[1].lower() not in _SUFFIXES:
+    if not data.startswith(_SIGNATURES) and not name.lower().endswith(SUFFIXES):
         if (text := await asyncio.to_thread(text_of, data)) is None:
             raise DocumentError("This is not a PDF or Office file, nor text in an encoding that can be read")
         return text

@@ -14,7 +14,13 @@ from agent.documents.limits import DocumentError
 ENCRYPTED = "The document is encrypted; send a copy without a password"
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
-_TEXTS = (f"{_W}t", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
+_M = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
+_TEXTS = (f"{_W}t", f"{_M}t")
+# Without these, a half reads as 12 and ten to the sixth as 106.
+_MATHS = {f"{_M}num": "({})", f"{_M}den": "/({})", f"{_M}sup": "^({})", f"{_M}rad": "√({})", f"{_M}d": "({})"}
+_NOTES = {f"{_W}{kind}{end}": kind for kind in ("footnote", "endnote", "comment") for end in ("", "Reference")}
+_HIDDEN_ROW = re.compile(rb'<row r="(\d+)"[^>]* hidden="(?:1|true)"')
+_PERCENT = re.compile(r"[0#] ?%")
 _STRICT = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _WORD_MARKS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-"}
 _ROMAN = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
@@ -129,6 +135,9 @@ def _blocks(parent: Any, marks: _Marks) -> Iterator[str]:
     for child in parent:
         if child.tag == f"{_W}tr":
             yield _row(" ".join(_blocks(cell, marks)) for cell in _cells(child))
+        elif child.tag in _NOTES:
+            if text := " ".join(_blocks(child, marks)):
+                yield f"{_anchor(child)} {text}"
         elif child.tag != f"{_W}p":
             yield from _blocks(child, marks)
         else:
@@ -148,16 +157,35 @@ def _runs(parent: Any) -> Iterator[str]:
     for child in parent:
         if child.tag in _TEXTS:
             yield child.text or ""
+        elif child.tag in _NOTES:
+            yield _anchor(child)
         elif child.tag not in (f"{_W}pPr", f"{_W}del", f"{_W}moveFrom", _FALLBACK):
             yield "\n" if child.tag == f"{_W}p" else _WORD_MARKS.get(child.tag, "")
-            yield from _runs(child)
+            text = "".join(_runs(child))
+            yield _shape(child).format(text) if text.strip() else text
+
+
+def _anchor(note: Any) -> str:
+    return f"[{_NOTES[note.tag]} {note.get(f'{_W}id')}]"
+
+
+def _shape(element: Any) -> str:
+    for look in element[0] if len(element) and element[0].tag == f"{_W}rPr" else ():
+        if look.tag in (f"{_W}strike", f"{_W}dstrike") and look.get(f"{_W}val") not in ("0", "false", "off"):
+            return "~~{}~~"
+        if look.get(f"{_W}val") == "superscript":
+            return "^({})"
+    return _MATHS.get(element.tag, "{}")
 
 
 def slides(file: BinaryIO) -> Iterator[str]:
     from pptx import Presentation
 
     for number, slide in enumerate(Presentation(file).slides, 1):
-        yield f"## Slide {number}"
+        yield f"## Slide {number}" + (" (hidden)" if slide.element.get("show") in ("0", "false") else "")
+        for look, shape in (("@baseline > 0", "^({})"), ("@strike != 'noStrike'", "~~{}~~")):
+            for run in slide.element.xpath(f".//a:r[a:rPr[{look}]]"):
+                run.text = shape.format(run.text)
         yield from _shapes(slide.shapes)
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None and notes.text:
             yield f"Notes: {notes.text}"
@@ -192,14 +220,14 @@ def workbook(file: BinaryIO) -> Iterator[str]:
         yield f"## Sheet {sheet.title}" + ("" if sheet.sheet_state == "visible" else " (hidden)")
         for each in (sheet, written):
             each.reset_dimensions()  # many programs state a wrong size
-        skipped = 0
+        skipped, hidden = 0, set(map(int, _HIDDEN_ROW.findall(sheet._get_source().read())))  # openpyxl does not say
         for number, (row, sources) in enumerate(zip(sheet.rows, written.values, strict=True), 1):
             cells = [_cell(cell, source) for cell, source in zip(row, sources, strict=True)]
             while cells and cells[-1] == "":
                 cells.pop()
             if cells:
                 yield from [""] * skipped if skipped < 10 else [f"(empty until row {number})"]
-                yield _row(cells)
+                yield "(hidden) " * (number in hidden) + _row(cells)
             skipped = 0 if cells else skipped + 1
 
 
@@ -210,7 +238,7 @@ def _cell(cell: Any, source: Any) -> object:
             return "" if source is None or cell.data_type == "str" else getattr(source, "text", source)
         case datetime() as moment if moment.time() == time():
             return moment.date()
-        case float() | int() as number if cell.number_format.endswith("0%"):
+        case float() | int() as number if _PERCENT.search(cell.number_format):
             return f"{number * 100:.15g}%"
         case int() as number if cell.data_type == "n" and set(cell.number_format) == {"0"}:  # such as a postcode
             return f"{number:0{len(cell.number_format)}}"

@@ -90,9 +90,9 @@ def workbook():
     ):
         book.active.append(row)
     book.active.merge_cells("A1:E1")
-    book.active["E4"].number_format, book.active["B500"] = "0%", "=D4*2"
+    book.active["E4"].number_format, book.active["B500"] = "0%;[Red](0%)", "=D4*2"
     book.active["C500"], book.active["D500"] = 2134, 1234567890123456
-    book.active["C500"].number_format = "00000"
+    book.active["C500"].number_format, book.active.row_dimensions[500].hidden = "00000", True
     book.create_sheet("Old").sheet_state = "hidden"
     return saved(book.save)
 
@@ -156,7 +156,7 @@ async def test_the_model_reads_what_was_sent_or_why_it_cannot(serve, telegram, s
         (
             workbook,
             "## Sheet Sheet\nSales\n\n城市,day,id,sum,share\n北京,2026-01-02,007,0.3,25%\n"
-            "(empty until row 500)\n,=D4*2,02134,1234567890123456\n## Sheet Old (hidden)\n",
+            "(empty until row 500)\n(hidden) ,=D4*2,02134,1234567890123456\n## Sheet Old (hidden)\n",
         ),
     ],
     ids=["pdf", "word", "slides", "workbook"],
@@ -242,6 +242,21 @@ async def test_a_slow_document_is_given_up_and_others_are_still_read(monkeypatch
 def test_word_files_as_word_also_saves_them(old, new):
     assert (other := altered(plain := word(), old, new)) != altered(plain, old, old)
     assert reader._text(other) == reader._text(plain)
+
+
+def test_raised_and_struck_out_figures_do_not_run_into_their_neighbours():
+    document = docx.Document()
+    line = document.add_paragraph("10")
+    line.add_run("6").font.superscript = line.add_run("90").font.strike = True
+    (price := line.add_run("80")).font.strike = False
+    document.add_comment(price, "Too high")
+    half = "<m:f {}><m:num><m:r><m:t>1</m:t></m:r></m:num><m:den><m:r><m:t>2</m:t></m:r></m:den></m:f>"
+    document.add_paragraph()._p.append(parse_xml(half.format(nsdecls("m"))))
+    assert (
+        reader._text(saved(document.save)) == "10^(6)~~90~~80[comment 0]\n(1)/(2)\n## Comments\n[comment 0] Too high\n"
+    )
+    deck = altered(slides(), b"<a:t>Plan", b'<a:t>10</a:t></a:r><a:r><a:rPr baseline="30000"/><a:t>6')
+    assert reader._text(altered(deck, b"<p:sld ", b'<p:sld show="0" ')).startswith("## Slide 1 (hidden)\n10^(6)\n")
 
 
 def test_a_contracts_clauses_have_the_numbers_that_word_shows():
