@@ -18,6 +18,8 @@ _NOTE_TOKENS = 40
 
 
 def _write_text(context: Context, path: str, text: str) -> str:
+    if path.lower().endswith(documents.SUFFIXES):
+        raise ToolError("A PDF or Office file is not text, and would not open. Use a skill or bash")
     if len(data := text.encode()) > MAX_TEXT_BYTES:
         raise ToolError(f"A file may have at most {MAX_TEXT_BYTES:,} bytes")
     context.folders.write(path, data)
@@ -51,6 +53,8 @@ def _page(text: str, start_line: int, offset: int, tokens: int) -> str:
 @tool(read_only=False)
 def write_file(context: Context, path: str, content: str) -> str:
     """Create or replace a text file, and any folders that it needs."""
+    if path.lower().endswith(".csv") and not content.isascii() and "/workspace/" not in absolute(path):
+        content = "\ufeff" + content.removeprefix("\ufeff")  # it is for people, and Excel garbles it without the mark
     return _write_text(context, path, content)
 
 
@@ -61,7 +65,8 @@ def str_replace(context: Context, path: str, old_str: str, new_str: str, replace
         text = context.folders.read(path, MAX_TEXT_BYTES).decode()
     except UnicodeDecodeError:
         raise ToolError("This is not a UTF-8 text file") from None
-    if old_str not in text and "\r\n" in text:  # models write \n whatever they have read
+    # Models write \n whatever they have read.
+    if "\r\n" in text and (old_str not in text or ("\r" not in old_str and text.count("\n") == text.count("\r\n"))):
         old_str, new_str = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old_str, new_str))
     if not old_str or not (count := text.count(old_str)):
         raise ToolError("old_str is not in the file")

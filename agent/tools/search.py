@@ -28,7 +28,7 @@ def _listing(lines: Iterator[str]) -> str:
 
 
 def _matches(pattern: list[str], path: str) -> bool:
-    names = path.split("/")
+    names = path.lower().split("/")
     reached = {0}  # how many names the parts so far can account for
     for part in pattern:
         if part == "**":
@@ -52,7 +52,9 @@ def glob(context: Context, pattern: str, path: str = MOUNT) -> str:
     """Find files under a folder by a pattern such as *.csv or src/**/*.py, at any depth."""
     if len(pattern) > MAX_PATTERN:
         raise ToolError("The pattern is too long")
-    parts = posixpath.normpath(pattern).split("/")
+    if "," in pattern.partition("{")[2]:
+        raise ToolError("A pattern cannot have {a,b}; ask for each on its own")
+    parts = posixpath.normpath(pattern).lower().split("/")
     if not pattern.startswith("/"):
         parts.insert(0, "**")
     return _listing(file for file in context.folders.walk(path) if _matches(parts, file))

@@ -50,6 +50,20 @@ async def test_calls_in_one_step_see_the_writes_before_them(use):
     assert "occurs 3 times" in results[-1]
 
 
+async def test_files_from_windows_are_found_and_still_open_after_an_edit(use, workspace):
+    (sales := workspace / "SALES.CSV").write_bytes("a\r\n北京\r\n".encode("utf-8-sig"))
+    found, braces, _, _, refused = await use(
+        ("glob", {"pattern": "*.csv"}),
+        ("glob", {"pattern": "*.{csv,xlsx}"}),
+        ("str_replace", {"path": "SALES.CSV", "old_str": "北京", "new_str": "北京\n上海"}),
+        ("write_file", {"path": "../outputs/new.csv", "content": "北京"}),
+        ("write_file", {"path": "terms.docx", "content": "Rent"}),
+    )
+    assert found.endswith("SALES.CSV") and "each on its own" in braces and "would not open" in refused
+    assert sales.read_bytes() == "a\r\n北京\r\n上海\r\n".encode("utf-8-sig")
+    assert (workspace.parent / "outputs/new.csv").read_bytes() == "北京".encode("utf-8-sig")
+
+
 async def test_a_long_file_is_read_page_by_page(use, workspace):
     (workspace / "long.txt").write_text(text := "汉 word " * 6000)
     read, offset = "", "0"
