@@ -30,6 +30,8 @@ async def readable(download: Download) -> str:
     kind, start = download.content_type, download.body[:2000].replace(b"\0", b"")
     if start.startswith(b"%PDF-"):
         return await _document(download)
+    if kind == "application/octet-stream" and start.lstrip(_BLANK).lower().startswith((b"<!doctype html", b"<html")):
+        download = download._replace(content_type=(kind := _HTML[0]))  # its server named no type
     is_markup = "xml" in kind or start.lstrip(_BLANK).startswith(b"<")  # a README or an API may only quote a feed
     is_feed = is_markup and _FEED.search(start) and b"<html" not in start.lower()
     if is_feed or kind in _HTML:

@@ -289,6 +289,7 @@ async def test_pages_pdfs_and_feeds_become_text(site, listed):
     chinese = "<html><head><meta charset='gbk'></head><body><p>今年的李子丰收了，而且来得很早。</p></body></html>"
     expected = {
         site.page("/get", pdf.getvalue(), "application/octet-stream"): "Annual report",
+        site.page("/untyped", ARTICLE, "application/octet-stream"): "Title: Plums",  # as aiohttp names no type
         site.page("/gbk", chinese.encode("gbk")): "今年的李子丰收了",
         site.page("/latin", "café".encode("latin-1"), "text/plain; charset=latin-1"): "café",
         site.page("/json", '{"a": "é"}', "application/json"): '{"a": "é"}',
