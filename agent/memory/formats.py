@@ -16,6 +16,7 @@ _TEXT_KEYS = ("text", "content", "memory", "fact")
 _LIST_KEYS = ("facts", "memories", "results")
 _FRONT_MATTER = re.compile(r"\A\s*--- *\n[\w-]+:.*\n(?:[\w-]+:.*\n|[ \t].*\n|- .*\n)*--- *\n")
 _BULLET = re.compile("^[•·◦▪]")
+_DATE_AS_NUMBER = re.compile(r"(?m)^( *[-*+] +\d+|\d{4})\. ")  # "- 3. Mai" begins no numbered list
 _TICK_BOX = re.compile(r"^\[[ xX]\] ")
 
 
@@ -56,11 +57,12 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
     for line, content in enumerate(text.split("\n", MOST_LINES), 1):  # first, as the parser is slow
         if line > MOST_LINES or len(content) > LONGEST_LINE:
             raise BadFile(line, f"a file may have {MOST_LINES} lines of {LONGEST_LINE} characters; split it here")
-    text = _FRONT_MATTER.sub(_blanked, text)
+    text = _DATE_AS_NUMBER.sub(r"\1\\. ", _FRONT_MATTER.sub(_blanked, text))
     closed, end, rest = text.rpartition("-->")  # so that no comment is followed to the file's end in vain
     text = re.sub(r"(?ms)^<!--.*?-->", _blanked, closed + end) + rest
     tokens = MarkdownIt("commonmark", {"html": False}).enable("table").disable("code").parse(text)
     heads, cells = list[str](), list[str]()
+    leads: dict[int, str] = {}  # by depth: "fish" means little without the "Dislikes:" above it
     for before, token in pairwise([*tokens[:1], *tokens]):
         line = (token.map or before.map or [0])[0] + 1
         words = "".join(_pieces(token))
@@ -75,10 +77,15 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
                 cells = []
         elif token.type == "table_close":
             heads = []
-        elif before.type == "paragraph_open" and token.type == "inline":
+        elif token.type == "inline":
+            leads = {depth: lead for depth, lead in leads.items() if depth < before.level}
+            if before.type == "heading_open" and before.markup != "-":  # a rule under a line seldom means a heading
+                continue
             for offset, part in enumerate([words] if before.level else words.split("\n")):
                 if part := (_TICK_BOX if before.level else _BULLET).sub("", part).strip():
-                    yield line + offset, Item(part)
+                    yield line + offset, Item(" ".join([*leads.values(), part]))
+            if part.endswith((":", "：")) and len(part) < 100:
+                leads[before.level] = part
 
 
 def _blanked(found: re.Match[str]) -> str:
@@ -94,6 +101,8 @@ def _pieces(token: Any) -> Iterator[str]:
         elif child.type == "link_close":
             yield address
             address = ""
+        elif child.type.startswith(("em_", "strong_")) and child.markup != "**":  # as in 2*3*4 and __init__
+            yield child.markup
         yield "\n" if child.type.endswith("break") else child.content
 
 

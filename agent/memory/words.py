@@ -12,7 +12,7 @@ from storage.memory import Words
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _CONTRACTIONS = re.compile(r"(?<=\w)['’](?:s|m|d|t|re|ve|ll)\b")
-_SENTENCE_ENDS = re.compile(r"(?<=[\n。！？；])|(?<=[.!?;]\s)")
+_SENTENCE_ENDS = re.compile(r"(?<=[\n。！？；])(?<![:：]\n)|(?<=[.!?;]\s)")
 _SUBJECT = re.compile(r"^\s*(?:该?用户|(?:[A-Z]\w+ ){0,2}[A-Z]\w+(?=['’]s | (?:is|was|has|[a-z]+s)\b))")
 _COMMON_WORDS = """
 a about again all also am an and any are as at be been being but by can could did didn do does doesn don for from had

@@ -7,8 +7,12 @@ from tests.simulators.model import Answer
 
 @pytest.mark.parametrize(
     ("fact", "answer", "word"),
-    [("Alice lives in Berlin", "You live in Berlin.", "Berlin"), ("用户住在柏林", "你住在柏林。", "柏林")],
-    ids=["en", "zh"],
+    [
+        ("Alice lives in Berlin", "You live in Berlin.", "Berlin"),
+        ("用户住在柏林", "你住在柏林。", "柏林"),
+        ("My phone number is 555-0134", "Your phone number:\n555-0134", "0134"),
+    ],
+    ids=["en", "zh", "two lines"],
 )
 async def test_a_forgotten_fact_leaves_the_answer_that_gave_it(serve, telegram, model, fact, answer, word):
     await serve(telegram)
