@@ -115,3 +115,8 @@ async def test_a_pages_faults_are_all_listed(chat):
     causes = ["x.js is on the web", "Line 2: a.png is not a file", "no alt", "use textContent", "<title>", "#b has no"]
     assert [cause for cause in causes if cause in ran.output] == causes
     assert ran.sent == {}
+
+
+async def test_stars_between_figures_stay_in_a_report(chat):
+    ran = await chat.bash(REPORT, {"report.md": "# Room\n\nIt is 2*3*4 m, *roughly*.\n"})
+    assert docx.Document(io.BytesIO(ran.sent["NAME.docx"])).paragraphs[1].text == "It is 2*3*4 m, roughly."

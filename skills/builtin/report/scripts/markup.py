@@ -53,10 +53,19 @@ def _strong_in_cjk(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _times(state: StateInline, silent: bool) -> bool:
+    """As emphasis, 2*3*4 would read 234."""
+    if found := bool(re.fullmatch(r"\d\*\d", state.src[state.pos - 1 : state.pos + 2])):
+        state.pending += "" if silent else "*"
+        state.pos += 1
+    return found
+
+
 class Markdown(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("js-default")
         self.inline.ruler.before("emphasis", "strong_in_cjk", _strong_in_cjk)
+        self.inline.ruler.before("emphasis", "times", _times)
 
     def validateLink(self, url: str) -> bool:
         return bool(re.match("https?:|mailto:|[^:]*$", url, re.IGNORECASE))
