@@ -51,7 +51,7 @@ def read(data: bytes, *, is_json: bool) -> list[Item]:
 
 
 def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
-    """Each list item or table row is a fact, and each line of other text. Headings and comments are none."""
+    """Each list item or table row is a fact, and each line of other text. It keeps the headings above it."""
     from markdown_it import MarkdownIt
 
     for line, content in enumerate(text.split("\n", MOST_LINES), 1):  # first, as the parser is slow
@@ -61,8 +61,10 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
     closed, end, rest = text.rpartition("-->")  # so that no comment is followed to the file's end in vain
     text = re.sub(r"(?ms)^<!--.*?-->", _blanked, closed + end) + rest
     tokens = MarkdownIt("commonmark", {"html": False}).enable("table").disable("code").parse(text)
+    has_title = sum(token.type == "heading_open" and token.tag == "h1" for token in tokens) == 1
     heads, cells = list[str](), list[str]()
     leads: dict[int, str] = {}  # by depth: "fish" means little without the "Dislikes:" above it
+    subjects: dict[str, str] = {}  # by heading's tag
     for before, token in pairwise([*tokens[:1], *tokens]):
         line = (token.map or before.map or [0])[0] + 1
         words = "".join(_pieces(token))
@@ -73,17 +75,20 @@ def _from_markdown(text: str) -> Iterator[tuple[int, Item]]:
         elif before.type == "td_open":
             if len(cells := [*cells, words]) == len(heads):
                 if row := "; ".join(f"{head}: {cell}" for head, cell in zip(heads, cells, strict=True) if cell):
-                    yield line, Item(row)
+                    yield line, Item(" ".join([*subjects.values(), row]))
                 cells = []
         elif token.type == "table_close":
             heads = []
         elif token.type == "inline":
             leads = {depth: lead for depth, lead in leads.items() if depth < before.level}
             if before.type == "heading_open" and before.markup != "-":  # a rule under a line seldom means a heading
+                subjects = {tag: subject for tag, subject in subjects.items() if tag < before.tag}
+                if words and (before.tag != "h1" or not has_title):
+                    subjects[before.tag] = f"{words.rstrip(':：')}:"
                 continue
             for offset, part in enumerate([words] if before.level else words.split("\n")):
                 if part := (_TICK_BOX if before.level else _BULLET).sub("", part).strip():
-                    yield line + offset, Item(" ".join([*leads.values(), part]))
+                    yield line + offset, Item(" ".join([*subjects.values(), *leads.values(), part]))
             if part.endswith((":", "：")) and len(part) < 100:
                 leads[before.level] = part
 

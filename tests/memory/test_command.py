@@ -82,7 +82,9 @@ def test_more_text_than_the_service_takes_at_once_is_refused_with_the_way_out(tm
 @pytest.mark.parametrize(
     ("text", "facts"),
     [
-        ("---\ntitle: Me\n---\n<!-- keep\nshort -->\n## Work\n* [x] a\n  b\n  1. c\n\nd\n• e", ["a b", "c", "d", "e"]),
+        ("---\ntitle: Me\n---\n<!-- keep\nshort -->\n# Work\n* [x] a\n  b\n  1. c\n\nd\n• e", ["a b", "c", "d", "e"]),
+        ("# Notes\n## Ana\n### Food:\n- No nuts\n## Bo\n- Vegan", ["Ana: Food: No nuts", "Bo: Vegan"]),
+        ("# Ana\n- No nuts\n# Bo\n| Diet |\n|---|\n| vegan |", ["Ana: No nuts", "Bo: Diet: vegan"]),
         ("\n--- \ntags:\n- me\n--- \n- a", ["a"]),
         ("---\n- a\n---\n- b", ["a", "b"]),
         ("\ufeff-\xa0Lumu 👩‍🎨", ["Lumu 👩‍🎨"]),
