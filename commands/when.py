@@ -15,6 +15,7 @@ from storage.schedules import Rule
 SHORTEST_REPEAT = 60
 FURTHEST = 10 * 366 * DAY
 MOST_SKIPS = 100
+LONGEST_BEFORE_A_TIME = 300  # characters, since each word is tried
 NO_TIME = later(
     "I cannot tell when. Start with a time such as `in 10m`, `tomorrow 18:30`, `every 2h`, "
     "`every weekday at 9am` or `cron 0 9 * * 1-5`."
@@ -57,6 +58,12 @@ _MORE_TIME = (
     r"|(?:pacific|eastern|central|mountain) time\b"
     r"|(?:ago|or two|on the hour|\d+ times)\b|[差过]\w{1,3}分|之?前(?: |$)"
 )
+_MAY_BE_PART_OF_THE_TIME = re.compile(  # or make the time part of the text, as in "book a room for tomorrow 9am"
+    r"\b(?:for|about|due|of|by|to|from|until|till|before|after|since|not|except|and|or|last|next|other)\s*$"
+    rf"|\b(?:(?:week(?:end)?|day|month|year|morning|afternoon|evening|night)s?\b|(?:in|next|this) {pieces.MONTH})"
+    r"|[今明后每下][天早晚周个]",
+    re.IGNORECASE,
+)
 _AREAS = "africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|etc|us"
 _ZONE = (
     rf"(?:in )?((?:{_AREAS})/[a-z_/+-]+|(?:utc|gmt)(?:[+-][\d:]+)?|(?<=\d)z|(?<=:\d\d)\+\d\d:\d\d"
@@ -90,6 +97,28 @@ def read_when(text: str, zone: str, now: float) -> tuple[Rule, str]:
         raise Refusal(_LEFT_OVER, rest=stray[0].strip(" ,"))
     scan.take("(?:的时候)?(?:[,:。]|[-–—] )? *(?:to |提醒我|叫我)?")
     return rule, scan.rest.strip()
+
+
+def read_when_first_or_last(text: str, zone: str, now: float) -> tuple[Rule, str]:
+    """Also "me to call mum at 5pm", if the first words that look like a time are one, and end the text."""
+    try:
+        return read_when(text, zone, now)
+    except Refusal as refusal:
+        if refusal.message != NO_TIME or len(text) > LONGEST_BEFORE_A_TIME:
+            raise
+    today = datetime.fromtimestamp(now, ZoneInfo(zone)).date()
+    for word in re.finditer(r"(?<=\s)\S", text):
+        task, when = text[: word.start()], text[word.start() :].rstrip(".!。 ")
+        try:
+            rule, rest = read_when(when, zone, now)
+        except Refusal as refusal:
+            if refusal.message == NO_TIME and not _goes_on(Scanner(when), today):
+                continue
+            break
+        if rest or when[0].isdecimal() or _MAY_BE_PART_OF_THE_TIME.search(task):
+            break
+        return rule, re.sub(r"^(?:remind )?(?:me )?(?:to )?", "", task, flags=re.IGNORECASE).rstrip(" ,")
+    raise Refusal(NO_TIME)
 
 
 def _goes_on(scan: Scanner, today: date) -> bool:

@@ -12,7 +12,7 @@ from commands.rules import DAY, next_after
 from commands.schedules import Actor
 from commands.timezone import find_zone
 from commands.voice import Refusal, later
-from commands.when import read_length, read_skips, read_when
+from commands.when import read_length, read_skips, read_when, read_when_first_or_last
 from hub.schedules import checking, clock, sources
 from hub.schedules.checking import Setting
 from hub.teams import sharing
@@ -52,7 +52,7 @@ def read_rule(rule: Rule, words: str, options: Mapping[str, str]) -> tuple[Rule,
                 later("I do not understand {rest} in that time. Write one such as `every day at 9am`."), rest=rest[:60]
             )
     elif words or not (rule.at or rule.cron):
-        rule, text = read_when(words, zone, clock.now())
+        rule, text = read_when_first_or_last(words, zone, clock.now())
     elif zone != rule.zone:
         if rule.at:  # the same time on the wall clock
             local = datetime.fromtimestamp(rule.at, ZoneInfo(rule.zone))

@@ -61,8 +61,11 @@ class Manager:
                 job = job._replace(state="active", next_at=job.next_at or drafting.first_time(job.rule))
                 await self._db.write(self._resume, job)
                 return wording.described(job, actor, self._config.settings)
+            case "pause" if job.state == "done":  # its last run may still be going
+                await self._db.write(_halt, job, "done")
+                return say("It has no further runs.")
             case "pause":
-                await self._db.write(_halt, job, "done" if job.state == "done" else "paused")
+                await self._db.write(_halt, job, "paused")
                 return say("Job {number} is paused. {p}schedule resume {number} starts it again.", number=job.id)
         await self._db.write(_halt, job, "deleted")
         return say("Job {number} is deleted.", number=job.id)

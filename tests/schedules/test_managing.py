@@ -40,7 +40,7 @@ REFUSED = [
     ("/schedule in 1m x" + " --to me" * 7000, "at most 50000"),
     ("/remind in 1h lunch —text Bo first", "given twice"),
     ("/schedule pause", "Add its number"),
-    ("/remind take out the bins at 7pm", "cannot tell when"),
+    ("/remind take out the bins", "cannot tell when"),
     ("/remind tomorrow 9:00-10:00 meeting", "part of the time"),
     ("/schedule in 1m x --tools github_*", "full name"),
     ("/schedule delete 1 2", "Nothing was done"),
@@ -247,3 +247,10 @@ async def test_taking_a_job_that_was_made_in_a_group_makes_nobody_a_member_of_it
     await telegram.wait_for("2", "⏰ stretch")
     await hub.idle()
     assert "know no chat" in await reply(telegram, "2", "/remind in 1h hello --to telegram:-9")
+
+
+async def test_a_reminder_is_taken_with_its_time_last(hub, telegram, clock):
+    assert "17:00" in await reply(telegram, "1", "/remind me to call mum at 5pm")
+    await clock.reach(hub, "2027-03-01 17:00")
+    assert telegram.transcript("1").endswith("⏰ call mum")
+    assert await reply(telegram, "1", "/schedule pause 1") == "It has no further runs."

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from commands.rules import next_after, rule_in_words, times_after
 from commands.timezone import find_zone
 from commands.voice import Refusal, Voice
-from commands.when import read_when
+from commands.when import read_when, read_when_first_or_last
 from storage.schedules import Rule
 
 BERLIN, NEW_YORK = "Europe/Berlin", "America/New_York"
@@ -241,3 +241,27 @@ def test_a_time_that_goes_on_after_its_text_is_refused(text):
 @pytest.mark.parametrize("text", ["at 6pm write the agenda for tomorrow", "in 10m check the weather tomorrow"])
 def test_a_text_may_end_in_a_day(text):
     assert read_when(text, "UTC", 1_800_000_000)[1].endswith("tomorrow")
+
+
+@pytest.mark.parametrize("task", ["call mum", "take out the bins", "Buy 3 eggs for Bo"])
+@pytest.mark.parametrize(
+    "when", ["at 5pm", "in 10m", "tomorrow at 9am", "at 9am tomorrow", "every weekday at 9am", "on March 12 at 18:30"]
+)
+def test_the_time_may_come_last(task, when):
+    assert read_when_first_or_last(f"me to {task} {when}.", BERLIN, NOW) == (read_when(when, BERLIN, NOW)[0], task)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("call mum at 5", "call mum next Friday at 5pm", "call mum at 5pm or at 6pm", "call mum at 5pm about it"),
+        *("tell Bo tomorrow that we meet at 5pm", "pay rent on the 1st at 9am", "clean up this weekend at 9am"),
+        *("move the meeting to 5pm", "book a room for tomorrow 9am", "run 5m", "call mum in March at 9am"),
+        *("call mum every other Friday at 5pm", "call mum on 3/4 at 5pm", "call mum 1 hour before the talk at 5pm"),
+        *("take pills every day at 9am until Friday", "call mum next week at 5pm", "word " * 9000 + "at 5pm"),
+    ],
+    ids=lambda text: text[:50],
+)
+def test_a_time_that_comes_last_must_be_the_only_one_and_certain(text):
+    with pytest.raises(Refusal):
+        read_when_first_or_last(text, BERLIN, NOW)
