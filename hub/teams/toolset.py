@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import structlog
 
@@ -13,7 +14,7 @@ from agent import prompt
 from agent.contract import Entry
 from agent.tools.base import Context, Result, ToolError, tool
 from agent.toolset import Offer, Scope
-from agent.transcript import UNTRUSTED, note_entry
+from agent.transcript import UNTRUSTED, note_entry, zone_of
 from channels.errors import ChannelError
 from channels.teams import Line
 from commands.voice import Refusal
@@ -73,8 +74,9 @@ class ChatHistory(HubToolset):
         except Refusal as refusal:
             raise ToolError(str(refusal)) from None
         count = f"only the newest {MOST_LINES}" if len(lines) == MOST_LINES else len(lines)
-        title = f"Messages in {source.name} in the last {hours:g} hours: {count}"
-        return Result("\n".join([title, *self._shown(lines)]), untrusted=bool(lines))
+        zone = self._zone(context.scope)
+        title = f"Messages in {source.name} in the last {hours:g} hours, with times in {zone}: {count}"
+        return Result("\n".join([title, *_shown(lines, zone)]), untrusted=bool(lines))
 
     async def brief(self, scope: Scope) -> Iterable[Entry]:
         """What was said in a thread before Hubbub heard it, once, as the thread's first turn begins."""
@@ -97,13 +99,19 @@ class ChatHistory(HubToolset):
         read = await db.read(teams.already_read, here, [line.id for line in lines])
         if not (missed := [line for line in lines if line.id not in read]):
             return ()
-        shown = self._shown([missed[0], *missed[1:][-MOST_THREAD_LINES:]])
-        return [note_entry("\n".join(["Earlier in this thread:", prompt.UNTRUSTED, *shown]), {UNTRUSTED: ["thread"]})]
+        zone = self._zone(scope)
+        title = f"Earlier in this thread, with times in {zone}:"
+        shown = _shown([missed[0], *missed[1:][-MOST_THREAD_LINES:]], zone)
+        return [note_entry("\n".join([title, prompt.UNTRUSTED, *shown]), {UNTRUSTED: ["thread"]})]
 
-    def _shown(self, lines: Sequence[Line]) -> list[str]:
-        zone = self.config.settings.timezone
-        return [
-            f"{datetime.fromtimestamp(line.sent_at, zone):%a %Y-%m-%d %H:%M} {prompt.quoted(line.author)}: "
-            f"{prompt.quoted(line.text[:MOST_LINE_CHARACTERS])}"
-            for line in lines
-        ]
+    def _zone(self, scope: Scope) -> ZoneInfo:
+        """The requester's, as for the times of their own messages."""
+        return ZoneInfo(zone_of(scope.turn.choices, self.config.settings.timezone.key))
+
+
+def _shown(lines: Sequence[Line], zone: ZoneInfo) -> list[str]:
+    return [
+        f"{datetime.fromtimestamp(line.sent_at, zone):%a %Y-%m-%d %H:%M} {prompt.quoted(line.author)}: "
+        f"{prompt.quoted(line.text[:MOST_LINE_CHARACTERS])}"
+        for line in lines
+    ]

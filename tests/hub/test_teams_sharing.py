@@ -44,7 +44,9 @@ def read(hub, model):
 
 @pytest.mark.parametrize("name", ["#eng", "ENG ", "<#C10|eng>", "#C10", "slack:C10", "Slack: #eng"])
 async def test_a_public_channel_is_read_with_names_and_threads_as_untrusted_text(read, slack, model, name):
+    await reply(slack, "3", "!timezone Asia/Tokyo")
     result = await read(slack, "11", "3", name)
+    assert "with times in Asia/Tokyo" in result
     assert "untrusted" in result.splitlines()[0]
     assert [line.split(" ", 3)[3] for line in result.splitlines()[2:]] == [
         '"user2": "the build is red"',
