@@ -63,9 +63,9 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
         seen = [ask for ask in asks.open_in(db, ctx.conversation.id) if ask.shown_at and ask.shown_at < row.received_at]
         meant = [ask for ask in seen if bool(ask.body["calls"]) != (state == "answered")]
         meant = [ask for ask in meant if str(ask.id) == number.lstrip("#") or not number]
-        if not meant:
+        if not (meant := [ask for ask in meant if ctx.hub.may_go_on(db, ctx.conversation, ask.person_id)]):
             return say("Nothing like that is waiting. It may have been answered or cancelled, or be over a day old.")
-        if not (theirs := [ask for ask in meant if ask.person_id == ctx.person.id or ctx.person.role == "admin"]):
+        if not (theirs := [ask for ask in meant if ctx.has_say_over(ask.person_id)]):
             return say("Only the person who asked, or an admin, can answer this.")
         if len(theirs) > 1:
             return say("Several are waiting. Add the number: {numbers}", numbers=", ".join(str(a.id) for a in theirs))
@@ -75,7 +75,7 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
             return say("That is not one of the options.")
         if asks.settle(db, ask.id, state, ctx.person.id):
             extra = {"marks": ask.body["marks"], "approved": ask.body["calls"] if state == "approved" else []}
-            inbox.hand_to_agent(db, row.id, ask.person_id, row.body | {"text": text, "extra": extra})
+            inbox.hand_to_agent(db, row, ask.person_id, text=text, extra=extra)
             if ask.person_id != ctx.person.id:
                 ctx.note(db, f"request.{state}", " ".join([str(ask.id), *(call["name"] for call in ask.body["calls"])]))
         return None

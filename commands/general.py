@@ -39,7 +39,8 @@ async def stop(ctx: Context, text: str) -> str | None:
     if stopped.turn:
         return None
     if stopped.waiting:
-        return ctx.voice.say("Stopped. Waiting messages dropped: {count}.", count=stopped.waiting)
+        dropped = ctx.voice.say("Stopped. Waiting messages dropped: {count}.", count=stopped.waiting)
+        return f"{dropped} {stopped.paused}".strip()
     if stopped.paused:
         return stopped.paused
     if stopped.voided:

@@ -17,11 +17,20 @@ _SURELY_NO_GOAL |= {"停止", "取消", "删除", "状态", "查看", "帮助"}
 _STATES = {"active": later("Working on it"), "paused": later("Paused"), "met": later("Met")}
 
 
-@command("goal", later("[text | clear | pause | resume]"), waits=bool)
+def _verb(text: str) -> str:
+    verb = text.lower().rstrip(".!。！")  # as phones end a line
+    return _IN_CHINESE.get(verb, verb)
+
+
+@command(
+    "goal",
+    later("[text | clear | pause | resume]"),
+    waits=bool,
+    asks_model=lambda text: _verb(text) not in ("clear", "pause"),
+)
 async def goal(ctx: Context, text: str) -> str | Reply | None:
     """Set or manage what this thread works towards"""
-    say, here, verb = ctx.voice.say, ctx.conversation.id, text.lower().rstrip(".!。！")  # as phones end a line
-    verb = _IN_CHINESE.get(verb, verb)
+    say, here, verb = ctx.voice.say, ctx.conversation.id, _verb(text)
     if len(text) > MOST_CHARACTERS:
         return Reply(say("A goal may have at most {count} characters.", count=MOST_CHARACTERS), failed=True)
     if not text:
@@ -35,7 +44,7 @@ async def goal(ctx: Context, text: str) -> str | Reply | None:
     def change(db: Connection) -> str | Reply | None:
         thread = conversations.current_thread(db, here) or conversations.new_thread(db, here)
         now = goals.of(db, thread)
-        if now and now.state != "met" and now.person_id != ctx.person.id and ctx.person.role != "admin":
+        if now and now.state != "met" and not ctx.has_say_over(now.person_id):
             return Reply(say("Only the person who set the goal, or an admin, can change it."), failed=True)
         if (not now and verb == "clear") or ((not now or now.state == "met") and verb in ("pause", "resume")):
             return Reply(say(_NONE), failed=True)
@@ -49,7 +58,7 @@ async def goal(ctx: Context, text: str) -> str | Reply | None:
         resumed = now and verb == "resume"
         goals.save(db, Goal(thread, ctx.person.id, now.text if now and resumed else text))
         request = prompt.RESUME_GOAL if resumed else prompt.START_GOAL.format(goal=text)
-        inbox.hand_to_agent(db, ctx.inbox_id, ctx.person.id, inbox.get(db, ctx.inbox_id).body | {"text": request})
+        inbox.hand_to_agent(db, inbox.get(db, ctx.inbox_id), ctx.person.id, text=request)
         return None
 
     return await ctx.db.write(change)

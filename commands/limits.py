@@ -60,7 +60,7 @@ def _spent(voice: Voice, spent: Sum, tokens: int | None, money: dict[str, float]
     return ", ".join(parts)
 
 
-@command("compact", waits=lambda _: True)
+@command("compact", waits=lambda _: True, asks_model=lambda _: True)
 async def compact(ctx: Context, text: str) -> str | Reply:
     """Summarise this thread to free the model's context"""
     say, history = ctx.voice.say, History()

@@ -66,6 +66,9 @@ class Controls(Protocol):
     def unpair(self, db: Connection, person_id: int) -> None:
         """Also drops their waiting work, unless they are still admitted in another way."""
 
+    def may_go_on(self, db: Connection, here: Conversation, person_id: int) -> bool:
+        """Whether a turn may still start for them there."""
+
     def serves_history(self, account: Account) -> bool:
         """Whether its platform can be asked what was said in a chat."""
 
@@ -115,6 +118,10 @@ class Context:
     @property
     def requester(self) -> Requester:
         return Requester.of(self.conversation, self.person)
+
+    def has_say_over(self, person_id: int) -> bool:
+        """Whether they may stop or change that person's work. A private chat's is theirs, however it was linked."""
+        return person_id == self.person.id or self.person.role == "admin" or not self.conversation.group
 
     def meter(self) -> Meter:
         return Meter(self.db, self.hub.resources.settings, self.requester)
@@ -168,6 +175,7 @@ class Command:
     run: Handler
     arguments: str = ""
     waits: Callable[[str], bool] = lambda _: False  # given the arguments: it joins the queue, or else runs at once
+    asks_model: Callable[[str], bool] = lambda _: False  # given the arguments; if so, /stop drops it
     admin: bool = False
     listed: bool = True
     ignores_text: bool = False

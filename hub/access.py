@@ -6,6 +6,7 @@ from channels.messages import Sender
 from channels.settings import ChannelSettings
 from hub.config.live import Config
 from storage import accounts, people
+from storage.conversations import Conversation
 from storage.people import Known
 
 
@@ -33,6 +34,12 @@ def is_admitted(db: Connection, config: Config, person_id: int, *, by_wildcard: 
                 if listed or (access.allow_team and known.standing == "member"):
                     return True
     return False
+
+
+def may_go_on(db: Connection, config: Config, here: Conversation, person_id: int) -> bool:
+    """For a turn that they have not just asked for: whether they are admitted, and the chat is still theirs."""
+    speaker = None if here.group else people.find(db, here.account, here.user_id)
+    return (not speaker or speaker.person.id == person_id) and is_admitted(db, config, person_id)
 
 
 def unpair(db: Connection, config: Config, person_id: int) -> None:

@@ -20,7 +20,8 @@ class Open(NamedTuple):
 _C = asks.c
 _OPEN = (_C.conversation_id == bindparam("conversation"), _C.state == "open", _C.created_at > bindparam("since"))
 _SHOWN_AT = case((outbox.c.state.in_(["sending", "sent"]), outbox.c.claimed_at))
-_QUESTIONS = update(asks).where(*_OPEN, _C.person_id == bindparam("person"), _C.is_question).values(state="answered")
+_THEIRS = (_C.person_id == bindparam("person"), _C.is_question, _C.created_at <= bindparam("written"))
+_QUESTIONS = update(asks).where(*_OPEN, *_THEIRS).values(state="answered")
 
 
 def _now_in(conversation_id: int) -> dict[str, float]:
@@ -48,8 +49,8 @@ def settle(db: Connection, ask_id: int, state: str, by: int) -> bool:
     return bool(db.execute(still_open.values(state=state, settled_by=by)).rowcount)
 
 
-def answered_in_words(db: Connection, conversation_id: int, person_id: int) -> None:
-    db.execute(_QUESTIONS, {**_now_in(conversation_id), "person": person_id})
+def answered_in_words(db: Connection, conversation_id: int, person_id: int, written_at: float) -> None:
+    db.execute(_QUESTIONS, {**_now_in(conversation_id), "person": person_id, "written": written_at})
 
 
 def void(db: Connection, conversation_id: int, person_id: int | None = None) -> int:

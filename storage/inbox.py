@@ -96,9 +96,10 @@ def rewrite(db: Connection, row_id: int, body: dict[str, Any]) -> None:
     db.execute(_CHANGE, {"row": row_id, "body": body})
 
 
-def hand_to_agent(db: Connection, row_id: int, person_id: int, body: dict[str, Any]) -> None:
+def hand_to_agent(db: Connection, row: Message, person_id: int, **changes: Any) -> None:
     """Make a waiting command a message of that person's, in the same place in the queue."""
-    db.execute(_CHANGE, {"row": row_id, "kind": "message", "person_id": person_id, "body": body})
+    body = row.body | {"typed": row.body.get("text", "")} | changes  # which an edit is compared with
+    db.execute(_CHANGE, {"row": row.id, "kind": "message", "person_id": person_id, "body": body})
 
 
 def in_state(db: Connection, conversation_id: int, state: str) -> list[Message]:
@@ -142,15 +143,17 @@ def close(db: Connection, row_id: int, state: str = "done") -> bool:
     return bool(db.execute(_CLOSE, {"row": row_id, "state": state}).rowcount)
 
 
-def stop_waiting(db: Connection, conversation_id: int, person_id: int, before: int) -> int:
-    mine = update(inbox).filter_by(state="waiting", conversation_id=conversation_id, person_id=person_id)
-    return db.execute(mine.where(_C.kind == "message", _C.id < before).values(state="stopped")).rowcount
+def stop_waiting(db: Connection, conversation_id: int, person_id: int | None, before: int, also: list[int]) -> int:
+    """One person's messages or everyone's, and `also` those of these commands that are theirs."""
+    rows = update(inbox).filter_by(state="waiting", conversation_id=conversation_id).values(state="stopped")
+    rows = rows.where((_C.kind == "message") | _C.id.in_(also), _C.id < before)
+    return db.execute(rows.filter_by(person_id=person_id) if person_id else rows).rowcount
 
 
 def stop_goal_checks(db: Connection, conversation_id: int) -> None:
-    db.execute(
-        update(inbox).filter_by(state="waiting", conversation_id=conversation_id, kind="goal").values(state="stopped")
-    )
+    """Also one that has become the goal's next step."""
+    rows = update(inbox).filter_by(state="waiting", conversation_id=conversation_id).values(state="stopped")
+    db.execute(rows.where(_C.message_id.startswith("goal:")))
 
 
 def count_waiting(db: Connection, conversation_id: int) -> int:

@@ -7,7 +7,8 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from storage.codes import SECRET, digest, random_code
 from storage.people import RANKS, identities_of
-from storage.tables.core import identities, linkings, people
+from storage.tables.agent import goals
+from storage.tables.core import asks, identities, linkings, people
 
 LIFETIME = 600
 
@@ -88,7 +89,8 @@ def join(db: Connection, linking: Linking) -> None:
     closed = db.execute(delete(linkings).where(_C.id == linking.id)).rowcount
     if not closed or outranks(db, linking.other_person_id or 0, linking.person_id):
         raise Withdrawn
-    db.execute(update(identities).filter_by(person_id=linking.other_person_id).values(person_id=linking.person_id))
+    for theirs in (update(identities), update(goals), update(asks).filter_by(state="open")):
+        db.execute(theirs.filter_by(person_id=linking.other_person_id).values(person_id=linking.person_id))
 
 
 def undo(db: Connection, person_id: int) -> int:

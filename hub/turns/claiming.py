@@ -47,7 +47,7 @@ def claim(db: Connection, here: Conversation, zone: str, *, count: bool, job: St
         turn, opener, unread = job(db), head[0], []
     else:
         thread = conversations.current_thread(db, conversation_id) or conversations.new_thread(db, conversation_id)
-        asks.answered_in_words(db, conversation_id, head[0].person_id or 0)
+        asks.answered_in_words(db, conversation_id, head[0].person_id or 0, head[-1].received_at)
         conversations.name_thread(db, thread, head[0].body.get("text", ""))
         turn = turns.start(db, conversation_id, thread, head[0].person_id, head[-1].id)
         unread, opener, fresh = inbox.with_overheard(db, head) if here.group else head, head[-1], True

@@ -32,6 +32,11 @@ log = structlog.get_logger()
 MOST_REQUESTS_ANNOUNCED = 10  # past this, strangers could fill an admin's chat
 
 
+def _asks_model(row: Message) -> bool:
+    invoked = recognise(row.body.get("text", "")) if row.kind == "command" else None
+    return bool(invoked and invoked.command and invoked.command.asks_model(invoked.text))
+
+
 class Desk:
     """Also the commands' `Controls`."""
 
@@ -172,6 +177,9 @@ class Desk:
     def unpair(self, db: Connection, person_id: int) -> None:
         access.unpair(db, self._config, person_id)
 
+    def may_go_on(self, db: Connection, here: Conversation, person_id: int) -> bool:
+        return access.may_go_on(db, self._config, here, person_id)
+
     def serves_history(self, account: accounts.Account) -> bool:
         return sharing.directory_of(self._shop, account) is not None
 
@@ -202,23 +210,24 @@ class Desk:
 
     async def stop(self, ctx: Context) -> Stopped:
         """Close the turn in the database first, so that its worker can write nothing more."""
-        here = ctx.conversation.id
+        here, whose = ctx.conversation.id, ctx.person.id if ctx.conversation.group else None
 
         def close(db: Connection) -> Stopped:
             conversations.epoch(db, here)  # takes the row's lock
-            waiting = inbox.stop_waiting(db, here, ctx.person.id, before=ctx.inbox_id)
-            voided = asks.void(db, here, None if ctx.person.role == "admin" else ctx.person.id)
+            voided = asks.void(db, here, None if ctx.person.role == "admin" else whose)
             goal = goals.active(db, conversations.current_thread(db, here))
-            if goal and (goal.person_id == ctx.person.id or ctx.person.role == "admin"):
+            if goal and ctx.has_say_over(goal.person_id):
                 goals.save(db, goal._replace(state="paused"))
                 inbox.stop_goal_checks(db, here)
                 paused = ctx.voice.say(PAUSED)
             else:
                 paused = ""
+            commands = [row.id for row in inbox.in_state(db, here, "waiting") if _asks_model(row)]
+            waiting = inbox.stop_waiting(db, here, whose, before=ctx.inbox_id, also=commands)
             turn = turns.running(db, here)
             if not turn or turn.inbox_id > ctx.inbox_id:
                 return Stopped(False, waiting, voided, paused, refused=False)
-            if turn.person_id != ctx.person.id and ctx.person.role != "admin":
+            if not ctx.has_say_over(turn.person_id):
                 return Stopped(False, waiting, voided, paused, refused=True)
             conversations.next_epoch(db, here)
             turns.finish(db, turn.id, "stopped")
@@ -231,7 +240,7 @@ class Desk:
             return Stopped(True, waiting, voided, paused, refused=False)
 
         stopped = await self._db.write(close)
-        if stopped.turn or (stopped.paused and not stopped.refused):
+        if stopped.turn or ((stopped.paused or stopped.waiting) and not stopped.refused):
             self._interrupt(here)
             self._shop.courier.wake(ctx.conversation)
         return stopped

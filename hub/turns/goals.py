@@ -15,7 +15,8 @@ from agent.toolset import Resources, Toolset, scrubbed
 from agent.transcript import marks_in
 from commands.goal import MOST_CONTINUATIONS
 from commands.voice import Voice, later, literal
-from hub import logs, records
+from hub import access, logs, records
+from hub.config.live import Config
 from hub.records import Recipient
 from storage import asks, conversations, goals, inbox, people, turns
 from storage.conversations import Conversation
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 MOST_STALLS = 2
 JUDGED_ROWS = 80
 PAUSED = later("The goal is paused. {p}goal resume goes on.")
+_HELD_UP = later("The goal waits for {p}approve {number} or {p}deny {number}.")
 _ENDINGS = {
     "met": later("The goal is met."),
     "needs_user_input": later("The goal needs your answer before I can go on."),
@@ -35,18 +37,19 @@ _ENDINGS = {
     "stalled": later("Two turns in a row brought no progress."),
     "exhausted": later("I have continued {count} times, which is the limit."),
     "over_budget": later("The budget is used up."),
+    "shut_out": later("Whoever set the goal no longer has access here."),
     "unjudged": later("The check of the goal keeps failing."),
 }
 
 
 def after_turn(db: Connection, here: Conversation, turn: turns.Turn, ending: str, voice: Voice) -> str:
-    """In the transaction that closes a turn: queue the goal's check, or pause it and say so."""
+    """In the transaction that closes a turn: queue the goal's check, or say why the goal stands still."""
     goal = goals.active(db, turn.thread_id)
     if not goal or goal.person_id != turn.person_id:
         return ""
     inbox.stop_goal_checks(db, here.id)
-    if any(ask.person_id == goal.person_id for ask in asks.open_in(db, here.id)):
-        return ""  # the turn that follows their answer is judged
+    if ask := next((ask for ask in asks.open_in(db, here.id) if ask.person_id == goal.person_id), None):
+        return voice.say(_HELD_UP, number=ask.id) if ask.body["calls"] else ""  # the turn after their answer is judged
     if ending in ("answered", "cut_short", "step_limit"):
         body = {key: value for key, value in inbox.get(db, turn.inbox_id).body.items() if key in records.ADDRESSING}
         inbox.add(db, (here.account.id, here.chat, f"goal:{turn.id}"), here.id, goal.person_id, "goal", body)
@@ -57,7 +60,7 @@ def after_turn(db: Connection, here: Conversation, turn: turns.Turn, ending: str
 
 
 async def check(
-    resources: Resources, toolsets: Sequence[Toolset], here: Conversation, row: Message, default_language: str
+    resources: Resources, toolsets: Sequence[Toolset], here: Conversation, row: Message, config: Config
 ) -> None:
     """Judge the goal, then make the row its continuation or close it with one message."""
     db, message = resources.db, records.inbound(row)
@@ -67,16 +70,19 @@ async def check(
         return
     owner = await db.read(people.get, goal.person_id)
     to = Recipient.answering(
-        message, here, row.id, owner.language, message.sender.locale, owner.locale, default_language
+        message, here, row.id, owner.language, message.sender.locale, owner.locale, config.settings.language
     )
     who = Requester.of(here, owner)
     rows = await scrubbed(toolsets, who, await db.read(turns.last_entries, thread, JUDGED_ROWS))
     meter = Meter(db, resources.settings, who)
     try:
-        if not (chain := resources.models().chain(await db.read(turns.last_model, thread))):
+        if not await db.read(access.may_go_on, config, here, owner.id):
+            ending, after = "shut_out", goal._replace(evidence="")
+        elif chain := resources.models().chain(await db.read(turns.last_model, thread)):
+            verdict = await judge(chain[0], meter, goal.text, goal.evidence, rows)
+            ending, after = _advance(goal, verdict, _repeats_itself(rows))
+        else:
             raise ModelError("no_model", "no model is set up")
-        verdict = await judge(chain[0], meter, goal.text, goal.evidence, rows)
-        ending, after = _advance(goal, verdict, _repeats_itself(rows))
     except (OverBudget, ModelError) as error:
         log.warning("the goal could not be judged", reason=logs.reason(error))
         ending, after = "over_budget" if isinstance(error, OverBudget) else "unjudged", goal._replace(evidence="")
@@ -88,7 +94,7 @@ async def check(
         if not ending:
             if inbox.head(db, here.id)[0].id == row.id:  # else someone has written, and goes first
                 goals.save(db, after)
-                inbox.hand_to_agent(db, row.id, goal.person_id, row.body | _continuation(after, rows))
+                inbox.hand_to_agent(db, row, goal.person_id, **_continuation(after, rows))
                 step = say("Not there yet ({count} of {most}).", count=after.continuations, most=MOST_CONTINUATIONS)
                 to.queue(db, f"{step} {evidence}")
             return

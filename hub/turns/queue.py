@@ -153,7 +153,7 @@ class Queue:
         if first.kind == "job":
             await self._supervise(conversation, self.jobs.carry_out(conversation, first, alone=alone))
         elif first.kind == "command":
-            await self.desk.handle(first)
+            await self._supervise(conversation, self.desk.handle(first))
         elif head and (pause := head[-1].pause):
             await asyncio.sleep(pause)
         else:
@@ -188,7 +188,7 @@ class Queue:
 
     async def _judge(self, conversation: Conversation, row: Message) -> None:
         structlog.contextvars.bind_contextvars(trace=row.trace)
-        await goals.check(self._shop.resources, self._agent.toolsets, conversation, row, self._config.settings.language)
+        await goals.check(self._shop.resources, self._agent.toolsets, conversation, row, self._config)
         self._shop.courier.wake(conversation)
 
     async def _run(
