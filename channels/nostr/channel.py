@@ -20,7 +20,7 @@ from channels.messages import Address, Attachment, Part, Preview, Sender, Upload
 from channels.nostr import events
 from channels.nostr.events import KEY_TAG, Event, Signer, Tags
 from channels.nostr.files import Blossom
-from channels.nostr.inbound import Room, room_of
+from channels.nostr.inbound import IN_FORUM, IN_PRIVATE, Room, room_of
 from channels.nostr.pool import Pool, first_success
 from channels.nostr.relay import Relay, connect, describe, web_address
 from channels.nostr.settings import NostrSettings
@@ -89,7 +89,7 @@ class Nostr(Channel[NostrSettings]):
         return await self._post(to, room, part.key, part.created_at, to_markdown(part.document), later=later)
 
     def streaming(self, to: Address) -> Streaming:
-        return Streaming.MESSAGE if room_of(to.chat) else Streaming.NONE
+        return Streaming.MESSAGE if room_of(to.chat) and _kind(to) == events.CHAT else Streaming.NONE
 
     async def preview(self, to: Address, preview: Preview) -> str:
         if not (room := room_of(to.chat)) or not (await self._host(room)).about.shows_edits:
@@ -127,7 +127,7 @@ class Nostr(Channel[NostrSettings]):
         if not (room := room_of(to.chat)):
             raise Rejected("a private message cannot be read back")
         me = self._signer.pubkey
-        wanted = {"kinds": [events.CHAT], "authors": [me], "#h": [room.id], "since": int(since) - 60}
+        wanted = {"kinds": [_kind(to)], "authors": [me], "#h": [room.id], "since": int(since) - 60}
         found = await (await self._host(room)).query(wanted)
         return next((event.id for event in found if (event.pubkey, event.value(KEY_TAG)) == (me, key)), None)
 
@@ -165,8 +165,8 @@ class Nostr(Channel[NostrSettings]):
             if found := await self.find_sent(to, key, at):
                 return found
             at = time.time()
-        thread = [["e", to.topic, "", "reply"]] if to.topic else []
-        event = self._signer.sign(events.CHAT, [["h", room.id], *thread, [KEY_TAG, key], *tags], text, at + later)
+        thread = [["e", to.topic.removeprefix(IN_PRIVATE), "", "reply"]] if to.topic else []
+        event = self._signer.sign(_kind(to), [["h", room.id], *thread, [KEY_TAG, key], *tags], text, at + later)
         await (await self._host(room)).publish(event)
         return event.id
 
@@ -202,3 +202,8 @@ class Nostr(Channel[NostrSettings]):
                 await relay.publish(wrap)
         except (ValueError, BadCredentials) as error:  # a fault of their list, not of this account
             raise Rejected(f"a relay on this person's list cannot be used: {error}") from None
+
+
+def _kind(to: Address) -> int:
+    """A forum shows only its own kinds."""
+    return events.FORUM_COMMENT if IN_FORUM in (to.route, to.latest_route) else events.CHAT

@@ -15,6 +15,8 @@ Tags = Sequence[Sequence[str]]
 
 PROFILE, CHAT, PRIVATE_TEXT, PRIVATE_FILE, WRAP, INBOX_RELAYS = 0, 9, 14, 15, 1059, 10050
 AUTH, FILE_AUTH, ABOUT_ROOM, MEMBERS, EDIT, ADDED, REMOVED = 22242, 24242, 39000, 39002, 40003, 44100, 44101
+FORUM_POST, FORUM_COMMENT = 45001, 45003
+SAID = CHAT, FORUM_POST, FORUM_COMMENT
 KEY_TAG = "hubbub"  # on all that a Hubbub says: it tells equal texts apart, and finds a message again
 
 

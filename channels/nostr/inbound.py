@@ -9,9 +9,11 @@ from cachetools import LRUCache
 
 from channels.messages import Inbound, Quote, Sender
 from channels.nostr import files
-from channels.nostr.events import CHAT, EDIT, KEY_TAG, PRIVATE_FILE, PRIVATE_TEXT, Event, npub
+from channels.nostr.events import CHAT, EDIT, KEY_TAG, PRIVATE_FILE, PRIVATE_TEXT, SAID, Event, npub
 
 DEFAULT_NAME = "Hubbub"
+IN_FORUM = "forum"  # a route
+IN_PRIVATE = "private:"  # starts a topic, so that a thread begins afresh once a third person can read it
 REMEMBERED_CHARACTERS = 4_000_000
 
 
@@ -69,7 +71,7 @@ class Reader:
     def in_room(self, room: Room, event: Event) -> Inbound | None:
         if event.value("h") != room.id:
             return None
-        if event.kind == CHAT:
+        if event.kind in SAID:
             self.recent.setdefault((room.chat, event.id), event)
             return self._post(room, event)
         original = self.recent.get((room.chat, event.value("e")))
@@ -86,10 +88,11 @@ class Reader:
         parent = self.recent.get((room.chat, parent_id))
         return replace(
             self._message(event, room.chat),
-            topic=root or ("" if room.direct else event.id),
+            topic=(root and IN_PRIVATE + root) if room.direct else root or event.id,
             group=not room.direct,
             addressed=room.direct or self._me in event.values("p") or bool(parent and parent.pubkey == self._me),
             quote=Quote(parent.content) if parent else None,
+            route="" if event.kind == CHAT else IN_FORUM,
         )
 
     def _message(self, event: Event, chat: str, name: str = "") -> Inbound:

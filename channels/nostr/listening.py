@@ -16,11 +16,11 @@ from channels.messages import Inbound
 from channels.nostr.events import (
     ABOUT_ROOM,
     ADDED,
-    CHAT,
     EDIT,
     MEMBERS,
     PROFILE,
     REMOVED,
+    SAID,
     WRAP,
     Event,
     Json,
@@ -51,6 +51,7 @@ class Watch:
         self._relay, self._signer, self._reader, self._inbox = relay, signer, reader, inbox
         self._state, self._cursor, self._first = state, f"heard:{relay.url}", int(float(state["first"]))
         self._rooms: dict[str, Room] = {}
+        self._pairs: dict[str, set[str]] = {}  # the two members of each direct chat
         self._live: asyncio.Queue[tuple[str, float, Event | ChannelError]] = asyncio.Queue()
         self._bots: TTLCache[str, bool] = TTLCache(10_000, 3600)  # what each sender's profile says
         self._pace = AsyncLimiter(20, 5)  # Buzz takes 50 frames in five seconds
@@ -70,9 +71,10 @@ class Watch:
         if self._relay.about.has_rooms:
             await self._follow(MEMBERSHIP, {"kinds": [ADDED, REMOVED], "#p": me}, began - OVERLAP_SECONDS)
             rooms = list(await self._records(MEMBERS, {"#p": me}))
-            directs = await self._directs(rooms) if rooms else set()
+            if rooms:
+                await self._note_pairs(rooms)
             for room in rooms:
-                await self._enter(room, heard - OVERLAP_SECONDS, directs)
+                await self._enter(room, heard - OVERLAP_SECONDS)
         await self._commit([], began)
 
     async def run(self) -> None:
@@ -88,22 +90,29 @@ class Watch:
             elif name == MEMBERSHIP and self._from_relay(event):
                 await self._on_membership(event)
             elif room := self._rooms.get(name):
+                # Nothing tells the bot that someone was added, but a direct chat's messages name all its members.
+                if room.direct and not {event.pubkey, *event.values("p")} <= self._pairs[name]:
+                    await self._note_pairs([name])
+                    self._rooms[name] = room = room._replace(direct=bool(self._pairs[name]))
                 await self._store([await self._read(room, event)], arrived)
 
     async def _on_membership(self, notice: Event) -> None:
         room = notice.value("h")
         if notice.kind == ADDED and room not in self._rooms:
-            await self._enter(room, notice.created_at - JOIN_OVERLAP_SECONDS, await self._directs([room]))
+            await self._note_pairs([room])
+            await self._enter(room, notice.created_at - JOIN_OVERLAP_SECONDS)
         elif notice.kind == REMOVED and room in self._rooms:
             del self._rooms[room]
             await self._relay.unsubscribe(room)
 
-    async def _directs(self, rooms: list[str]) -> set[str]:
+    async def _note_pairs(self, rooms: list[str]) -> None:
         """Buzz's direct chats can hold several people, and then they are groups."""
         about = await self._records(ABOUT_ROOM, {"#d": rooms})
         directs = [room for room, record in about.items() if record.value("t") == "dm"]
         members = await self._records(MEMBERS, {"#d": directs}) if directs else {}
-        return {room for room in directs if room in members and len({*members[room].values("p")}) <= 2}
+        for room in rooms:
+            keys = {*members[room].values("p")} if room in directs and room in members else set()
+            self._pairs[room] = keys if len(keys) <= 2 else set()
 
     async def _records(self, kind: int, wanted: Json) -> dict[str, Event]:
         """The relay's newest record of this kind for each channel."""
@@ -114,14 +123,14 @@ class Watch:
     def _from_relay(self, event: Event) -> bool:
         return event.pubkey == (self._relay.about.key or event.pubkey)
 
-    async def _enter(self, room_id: str, since: float, directs: set[str]) -> None:
+    async def _enter(self, room_id: str, since: float) -> None:
         """Buzz sends live events only to a subscription that names one channel."""
         try:
-            events = await self._follow(room_id, {"kinds": [CHAT, EDIT], "#h": [room_id]}, since)
+            events = await self._follow(room_id, {"kinds": [*SAID, EDIT], "#h": [room_id]}, since)
         except Rejected as refusal:
             log.warning("Cannot read a channel: %s", refusal)
             return
-        self._rooms[room_id] = room = Room(self._relay.url, room_id, room_id in directs)
+        self._rooms[room_id] = room = Room(self._relay.url, room_id, bool(self._pairs[room_id]))
         events.sort(key=lambda event: (event.created_at, event.kind))
         await self._store([await self._read(room, event) for event in events])
 
@@ -155,7 +164,7 @@ class Watch:
         if message and message.addressed and parent and not message.quote:
             with suppress(ChannelError):
                 await self._pace.acquire()
-                for found in await self._relay.query({"ids": [parent], "kinds": [CHAT], "#h": [room.id]}):
+                for found in await self._relay.query({"ids": [parent], "kinds": SAID, "#h": [room.id]}):
                     self._reader.in_room(room, found)
             return self._reader.in_room(room, event)
         return message

@@ -195,6 +195,27 @@ async def test_only_a_direct_chat_of_two_is_private(hub, nostr):
     assert owners == [nostr.user_id(USER), ""]
 
 
+@pytest.mark.parametrize("in_thread", [False, True])
+async def test_a_direct_chat_stops_being_private_when_someone_is_added(hub, nostr, model, in_thread):
+    await nostr.add_channel(ROOM, "dm", (USER,))
+    tags = [["e", await ask(nostr, 1, ROOM, group=True), "", "reply"]] if in_thread else []
+    await ask(nostr, 2, ROOM, group=True, tags=[*tags, ["p", nostr.user_id("73")]])  # only spoken of
+    await nostr.set_members(ROOM, USER, "72")
+    await nostr.say(ROOM, "72", "ref3x", group=True, tags=tags)
+    await nostr.wait_for(ROOM, "ack3x")
+    assert "ref2x" not in model.calls[-1].text()
+    *before, now = [row["user_id"] for row in hub.rows("SELECT user_id FROM conversations ORDER BY id")]
+    assert ({*before}, now) == ({nostr.user_id(USER)}, "")
+
+
+async def test_a_forum_post_and_its_comments_are_answered_with_comments(hub, nostr, model):
+    await nostr.add_channel(ROOM, "forum")
+    thread = ["e", await ask(nostr, 1, ROOM, group=True, kind=45001), "", "reply"]
+    await ask(nostr, 2, ROOM, group=True, kind=45003, tags=[thread])
+    assert [thread in answer["tags"] for answer in nostr.events(45003)] == [True, True]
+    assert "ack1x" in model.calls[-1].text()
+
+
 async def test_only_its_author_can_edit_a_message(hub, nostr):
     edit = {"group": True, "kind": 40003, "tags": [["e", await ask(nostr, 1, ROOM, group=True)]]}
     await nostr.say(ROOM, "72", "ref3x", **edit)

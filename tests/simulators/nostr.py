@@ -27,7 +27,7 @@ from tests.simulators.base import Bubble, Platform, serve
 
 Json = dict[str, Any]
 Tags = list[list[str]]
-CHAT, EDIT, DELETE, WRAP = (9, 40002), 40003, (5, 9005), 1059
+CHAT, EDIT, DELETE, WRAP = (9, 40002, 45001, 45003), 40003, (5, 9005), 1059
 CHANNEL_KINDS = {*CHAT, EDIT, 9005, 9021, 9022, 20002}
 OTHER_KINDS = {0, 1, 5, 7, WRAP, 10002, 10050, 10100, 20001}
 RECIPIENT_ONLY = {WRAP, 44100, 44101}
@@ -117,6 +117,12 @@ class Nostr(Platform):
                     break
                 await asyncio.sleep(0.005)
         return channel
+
+    async def set_members(self, chat: str, *people: str) -> None:
+        """Only whoever is added gets a notice, so the bot gets none."""
+        members = [["d", await self.add_channel(chat)], ["p", self.bot_pubkey]]
+        members += [["p", self.user_id(person)] for person in people]
+        await self._publish(_sign(self._relay, 39002, members, "", time.time() + 1))
 
     async def say(
         self,
