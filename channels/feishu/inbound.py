@@ -34,17 +34,17 @@ def from_event(event: Json, me: str, tenant: str | None) -> Inbound | None:
     return _heard(message, body, who, group=message["chat_type"] != "p2p")
 
 
-def from_history(item: Json, me: str, *, group: bool) -> Inbound | None:
+def from_history(item: Json, me: str, app_id: str, *, group: bool) -> Inbound | None:
     if item["sender"]["sender_type"] != "user" or item.get("deleted"):
         return None
-    return _heard(item, _stored_body(item, me), Sender(item["sender"]["id"]), group=group)
+    return _heard(item, _stored_body(item, me, app_id), Sender(item["sender"]["id"]), group=group)
 
 
 def with_quote(message: Inbound, found: list[Json], me: str, app_id: str) -> Inbound:
     """Answering the bot addresses it, and quoting a person's file hands it over. A bundle's files cannot be fetched."""
     parent, *bundled = found
-    body, ours = _stored_body(parent, me), parent["sender"]["id"] in (app_id, me)
-    lines = [_stored_body(item, me).text or f"[{item['msg_type']}]" for item in bundled or [parent]]
+    body, ours = _stored_body(parent, me, app_id), parent["sender"]["id"] in (app_id, me)
+    lines = [_stored_body(item, me, app_id).text or f"[{item['msg_type']}]" for item in bundled or [parent]]
     if bundled:  # it gives no names, but who said what still matters
         speakers = {who: n for n, who in enumerate(dict.fromkeys(item["sender"]["id"] for item in bundled), 1)}
         lines = [f"Speaker {speakers[item['sender']['id']]}: {line}" for item, line in zip(bundled, lines, strict=True)]
@@ -97,8 +97,10 @@ def _mentions(message: Json) -> list[Json]:
     return message.get("mentions") or []
 
 
-def _stored_body(item: Json, me: str) -> "_Body":
-    body = _Body(item["message_id"], me, {m["key"]: (m["id"], m["name"]) for m in _mentions(item)})
+def _stored_body(item: Json, me: str, app_id: str) -> "_Body":
+    """Unlike an event, it may name the bot by its app."""
+    mentions = {m["key"]: (me if m["id"] == app_id else m["id"], m["name"]) for m in _mentions(item)}
+    body = _Body(item["message_id"], me, mentions)
     body.read(item["msg_type"], item["body"]["content"])
     return body
 

@@ -97,7 +97,8 @@ class Intake:
         missed: list[Inbound] = []
         for seen in self._behind.get(chat, ()):
             try:
-                found = [from_history(item, self._me, group=seen.group) async for item in self._newest_first(seen)]
+                items = self._newest_first(seen)
+                found = [from_history(item, self._me, self._app_id, group=seen.group) async for item in items]
                 missed += filter(None, reversed(found))
             except (ChannelError, *MALFORMED) as error:
                 log.info("Could not read a Feishu chat's history, so it waits for Feishu to repeat: %s", error)

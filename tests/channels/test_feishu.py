@@ -137,6 +137,21 @@ async def test_r1_what_was_missed_is_read_in_order_without_waiting_for_a_repeat(
     assert heard == ["ref1x", *(f"line{line:02}" for line in range(60)), "ref2x"]
 
 
+@pytest.mark.parametrize(("kind", "bot"), [("open_id", simulator.BOT), ("app_id", simulator.APP_ID)])
+async def test_r1_a_missed_mention_is_answered_however_history_names_the_bot(serve, platform, model, kind, bot):
+    platform.bot_in_history = {"id": bot, "id_type": kind}
+    hub = await serve(platform)
+    await platform.say(GROUP, USER, "ref1x", group=True)
+    await platform.wait_for(GROUP, "ack1x")
+    await hub.idle()
+    await hub.stop()
+    await until(lambda: not platform.connected.is_set())
+    await platform.say(GROUP, USER, "ref2x", group=True)
+    await hub.start()
+    await platform.wait_for(GROUP, "ack2x")
+    assert "@Bot" not in model.calls[-1].text("user")
+
+
 async def test_r3_a_deaf_socket_is_replaced(serve, platform, monkeypatch, capsys):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.4)
     await serve(platform)

@@ -21,7 +21,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from aiohttp import BodyPartReader, WSMsgType, web
@@ -154,6 +154,7 @@ class Entity:
 
 class Feishu(Platform):
     name = "feishu"
+    bot_in_history: ClassVar[Json] = {"id": BOT, "id_type": "open_id"}
     ack_window = 3.0
     retries: tuple[float, ...] = (2.0, 5.0, 15.0, 30.0)
     stream_lifetime = 600.0
@@ -515,14 +516,13 @@ class Feishu(Platform):
             }
         return {"root_id": root, "parent_id": parent.id}
 
-    @staticmethod
-    def _view(m: Message) -> Json:
+    def _view(self, m: Message) -> Json:
         who = ("app_id", "app") if m.sender == APP_ID else ("open_id", "user")
         return {
             "message_id": m.id, "chat_id": f"oc_{m.chat}", "msg_type": m.kind, "body": {"content": m.content},
             "create_time": m.created, "update_time": m.created, "deleted": m.recalled, "updated": m.edits > 0,
             "sender": {"id": m.sender, "id_type": who[0], "sender_type": who[1], "tenant_key": TENANT},
-            "mentions": [one | {"id": one["id"]["open_id"], "id_type": "open_id"} for one in m.mentions], **m.links,
+            "mentions": [one | self.bot_in_history for one in m.mentions], **m.links,
         }  # fmt: skip
 
     @staticmethod
