@@ -33,13 +33,13 @@ class Reader:
         mentioned = {user["id"] for user in raw["mentions"]} | {*raw["mention_roles"]}
         addressed = not group or answers_us or bool(mentioned & self._names)
         quote, files = None, _attachments(raw)
-        if snapshots := raw.get("message_snapshots"):  # someone else's words: neither a command nor a mention
-            forwarded = snapshots[0]["message"]
+        if forwarded := _forwarded(raw):  # someone else's words: neither a command nor a mention
             quote, files = Quote(self._text(forwarded)), files + _attachments(forwarded)
         elif replied:
-            quote = Quote(self._text(replied), _sender(replied["author"]).name)
+            original = _forwarded(replied)
+            quote = Quote(self._text(original or replied), "" if original else _sender(replied["author"]).name)
             if addressed and not answers_us:  # "what is this?" about a picture
-                files += _attachments(replied)
+                files += _attachments(original or replied)
         return Inbound(
             id=raw["id"],
             chat=raw["channel_id"],
@@ -67,7 +67,7 @@ class Reader:
         text = re.sub(
             r"<@[!&]?(\d+)>( ?)",
             lambda found: "" if found[1] in self._names else people.get(found[1], found[0].rstrip()) + found[2],
-            "\n".join(filter(None, [raw.get("content"), *_embedded(raw)])),
+            "\n".join(filter(None, [raw.get("content"), *_embedded(raw), *_displayed(raw)])),
         )
         return text.strip()
 
@@ -88,6 +88,17 @@ def interaction(raw: Json) -> Inbound | None:
         sent_at=_time(raw["id"]),
         text=text,
     )
+
+
+def _forwarded(raw: Json) -> Json | None:
+    return next((snapshot["message"] for snapshot in raw.get("message_snapshots") or ()), None)
+
+
+def _displayed(holder: Json) -> Iterator[str | None]:
+    """A message that is laid out in components has no other text."""
+    for component in holder.get("components", ()):
+        yield component.get("content")
+        yield from _displayed(component)
 
 
 def _embedded(raw: Json) -> Iterator[str | None]:

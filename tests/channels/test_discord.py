@@ -168,6 +168,24 @@ async def test_a_forwarded_command_is_quoted_and_not_run(hub, discord, model):
     assert "/new" in model.calls[0].text("user")
 
 
+@pytest.mark.parametrize("forwarded", [False, True])
+async def test_a_reply_quotes_an_alert_made_of_components_even_if_forwarded(hub, discord, model, forwarded):
+    layout = [{"type": 17, "components": [{"type": 9, "components": [{"type": 10, "content": "disk is full"}]}]}]
+    alert = {"content": "", "components": layout, "flags": 1 << 15}
+    fields = {"message_snapshots": [{"message": alert}]} if forwarded else alert
+    await discord.say("81", "72", "", group=True, mention=False, **fields)
+    await ask(discord, 1, "80", group=True, type=19, referenced_message=discord.messages("81")[0])
+    assert "disk is full" in model.calls[0].text("user")
+
+
+async def test_a_reply_to_a_forwarded_file_hands_it_over(hub, discord, model):
+    await discord.say("81", "72", "the bill", group=True, mention=False, file=("bill.txt", b"9"))
+    forward = {"message_snapshots": [{"message": discord.messages("81")[0]}]}
+    await discord.say("80", "73", "", group=True, mention=False, **forward)
+    await ask(discord, 1, "80", group=True, type=19, referenced_message=discord.messages("80")[0])
+    assert [file.name for file in hub.home.glob("files/threads/*/uploads/*")] == ["bill.txt"]
+
+
 async def test_a_slash_command_is_registered_acknowledged_and_answered(hub, discord):
     await until(lambda: discord.commands)
     assert discord.commands["new"]["contexts"] == [0, 1]  # not in other people's private chats
