@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _UNSENDABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _SEPARATORS = {0x2028: " ", 0x2029: " "}  # spaces to Python, but not to a parser that looks for the end of emphasis
-_INLINE_MARKUP = re.compile(r"[\\`*_~\[<&|]")
+_INLINE_MARKUP = re.compile(r"[\\`*_~\[<&|]|\$\$")
 _LINE_MARKUP = re.compile(r"\n(?:[#>+=-]|\d+[.)]|[^\S\n]|(?<=[^\S\n]\n))")
 _LINK = re.compile(r"https?://[^\s/]|mailto:\S", re.IGNORECASE)
 _LANGUAGE = re.compile(r"[\w+#.-]{1,32}(?!\S)")

@@ -1,6 +1,7 @@
 """markdown-it, adjusted so that it drops nothing, leaves sums and names alone, and knows Chinese and Japanese."""
 
 import re
+from itertools import takewhile
 from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt
@@ -21,7 +22,15 @@ _OPENS_NOTHING = re.compile(
     re.VERBOSE,
 )
 _CLOSES_NOTHING = re.compile(r"(?<=\d)\*+\d|(?<=\()\*\)")
-_HIDDEN_FOLDER = re.compile(r"\\\.[a-zA-Z]")
+# After a drive or a server, and before a hidden folder, a single backslash parts two folders.
+_WINDOWS_PATH = re.compile(
+    r"(?: (?<=\b[a-zA-Z]:)(?!\\[*\[~]) | \\\\[\w.?$-]+(?=\\[^\W_]) | (?=\\\.[a-zA-Z]) )"
+    r"(?:\\[\w.$#%~@*({\[][\w.$-]*)+(?<!_)",
+    re.VERBOSE,
+)
+_FORMULA = re.compile(r"\\\(((?:[^\\`]|\\[^()])+)\\\)|\\\[((?:[^\\`]|\\[^][])+)\\\]|\$\$([^$`]+)\$\$")
+_LATEX_COMMAND = re.compile(r"(?<!\\)\\[a-zA-Z]")  # tells a formula from an escaped [1], or from prices
+_FORMULA_ENDS = {"\\[": "\\]", "$$": "$$"}
 _COMPARISON = re.compile(r">[=\d]")
 _LINE_BREAK = re.compile(r"<br ?/?>")
 
@@ -51,11 +60,35 @@ class _WideInline(ParserInline):
 
 
 def _windows_path(state: StateInline, silent: bool) -> bool:
-    """A dot before a letter needs no escape, so a backslash there parts two folders."""
-    if found := bool(_HIDDEN_FOLDER.match(state.src, state.pos)):
-        state.pending += "" if silent else "\\"
-        state.pos += 1
-    return found
+    if found := _WINDOWS_PATH.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+def _formula(state: StateInline, silent: bool) -> bool:
+    """No chat draws LaTeX, and only as code does it keep its backslashes and stars."""
+    found = _FORMULA.match(state.src, state.pos, state.posMax)
+    if not (found and (found[1] or _LATEX_COMMAND.search(found[0]))):
+        return False
+    if not silent:
+        state.push("code_inline", "code", 0).content = " ".join(found[0][2:-2].split())
+    state.pos = found.end()
+    return True
+
+
+def _formula_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Its lines may start with a minus or an equals sign, which would make a list or a heading."""
+    if not (closer := _FORMULA_ENDS.get(opener := getLine(state, start).strip())):
+        return False
+    inside = takewhile(lambda line: state.sCount[line] >= state.blkIndent, range(start + 1, end))
+    last = next((line for line in inside if getLine(state, line).strip() in (opener, closer, "")), start)
+    if last <= start + 1 or getLine(state, last).strip() != closer:
+        return False
+    if not silent:
+        state.push("code_block", "code", 0).content = state.getLines(start + 1, last, state.sCount[start], True)
+        state.line = last + 1
+    return True
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -103,6 +136,8 @@ class _Tokenizer(MarkdownIt):
 _tokenizer = _Tokenizer("commonmark", {"html": False})
 _tokenizer.inline = _WideInline()
 _tokenizer.inline.ruler.before("escape", "windows_path", _windows_path)
+_tokenizer.inline.ruler.before("escape", "formula", _formula)
+_tokenizer.block.ruler.before("fence", "formula", _formula_block, {"alt": ["paragraph"]})
 _tokenizer.enable("table").disable("reference")  # definitions stay readable as text
 _tokenizer.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
 _tokenizer.block.ruler.at("blockquote", _quotation, {"alt": ["paragraph", "reference", "blockquote", "list"]})

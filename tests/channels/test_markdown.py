@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from channels.markdown import Code, Prose, Span, Table, parse, split, to_markdown, to_text, utf16_length
+from commands.voice import literal
 
 TOKENS = [
     *"*_`~|<>[]()!#\\&-+=:.$ \n",
@@ -73,6 +74,7 @@ def test_a_document_that_shows_nothing_is_false(text):
         ("|名前|n|\n|-|-:|\n|a|10|", "名前   n\n----  --\na     10"),
         ("```py title=a.py\nx\n```", "title=a.py\n\nx"),
         ("42.", "42."),
+        (r"\[1\] \[see a\_b\] $$ or $$$, \\\\srv\\a C:\\a **C:\a**", r"[1] [see a_b] $$ or $$$, \\srv\a C:\a C:\a"),
         ("**A**pple, *2*3* _b_ __Big__ **x**(y) (**z**)**w**", "Apple, 2*3 b Big x(y) (z)w"),
         ("|a|\n|-|\n|1<br>2|\n|`<br>`|", "a\n----\n1 2\n<br>"),
         ("~~~hello", "hello"),
@@ -157,6 +159,11 @@ def test_no_word_is_lost_in_parsing(text):
     assert (to_text(document) + languages).count("word") >= text.count("word")
 
 
+@given(st.lists(st.sampled_from([*"\\[]()*=^.a", "$$", "C:", "\\srv", "x_ "]), max_size=12).map("".join))
+def test_what_the_bot_escapes_is_taken_for_no_formula_or_path(value):
+    assert to_text(parse(f"a {literal(value)}")) == f"a {value}".strip()
+
+
 @given(markdown)
 def test_literal_text_stays_literal(text):
     document = parse(text)
@@ -234,3 +241,8 @@ def test_splitting_measures_each_character_only_a_few_times(unit):
     document, sizes = parse(unit * (40_000 // len(unit))), []
     split(document, lambda d: sizes.append(text_length(d)) or sizes[-1], 500)
     assert sum(sizes) < 8 * sizes[0]
+
+
+@pytest.mark.parametrize("unit", ["\\(a ", "\\[\n", "- \\[\n", "$$a", "\\\\a", "C:\\a"])
+def test_a_formula_or_path_that_never_ends_loses_nothing(unit):
+    assert to_text(parse(unit * 2000 + "end")).endswith("end")
