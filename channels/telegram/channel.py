@@ -101,7 +101,8 @@ class Telegram(Channel[TelegramSettings]):
         if not message_id:
             return await self._post(method, to, content)
         with recast(UnknownOutcome, into=RetryLater), suppress(NotModified):  # a repeated edit cannot show twice
-            await self._api.call("editMessageText", {"chat_id": int(to.chat), "message_id": int(message_id)} | content)
+            message = {"chat_id": _place(to)["chat_id"], "message_id": int(message_id)}
+            await self._api.call("editMessageText", message | content)
         return message_id
 
     async def _post(self, method: str, to: Address, content: Json, seconds: float | None = None) -> str:
@@ -127,7 +128,8 @@ class Telegram(Channel[TelegramSettings]):
         return self._api.download(attachment.ref)
 
     async def typing(self, to: Address) -> None:
-        await self._api.call("sendChatAction", _place(to) | {"action": "typing"})
+        if "/" not in to.chat:  # a channel's direct messages have no such signal
+            await self._api.call("sendChatAction", _place(to) | {"action": "typing"})
 
     async def publish_menu(self, menus: Mapping[str, Sequence[MenuItem]]) -> None:
         for index, (language, items) in enumerate(menus.items()):
@@ -152,4 +154,7 @@ class Telegram(Channel[TelegramSettings]):
 
 
 def _place(to: Address) -> Json:
-    return {"chat_id": int(to.chat), "message_thread_id": int(to.topic) if to.topic else None}
+    chat, _, writer = to.chat.partition("/")
+    if writer:
+        return {"chat_id": int(chat), "direct_messages_topic_id": int(writer)}
+    return {"chat_id": int(chat), "message_thread_id": int(to.topic) if to.topic else None}

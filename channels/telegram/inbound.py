@@ -59,10 +59,11 @@ def _sender(message: Json) -> Sender:
 
 def _envelope(message: Json, sender: Sender) -> Inbound:
     chat, number = message["chat"], str(message["message_id"])
+    writer = message.get("direct_messages_topic")  # all who write to a channel share one id, but no messages
     return Inbound(
         # A group that becomes a supergroup keeps its conversation, but its messages are numbered afresh.
         id=f"basic:{number}" if chat["type"] == "group" else number,
-        chat=str(chat["id"]),
+        chat=f"{chat['id']}/{writer['topic_id']}" if writer else str(chat["id"]),
         topic=str(message["message_thread_id"]) if message.get("is_topic_message") else "",
         group=chat["type"] != "private",
         sender=sender,
@@ -91,7 +92,7 @@ def _message(message: Json, me: Json) -> Inbound | None:
     if origin := message.get("forward_origin"):  # someone else's words: neither a command nor a mention
         quote, text, addressed = Quote(text, _author(origin)), "", not inbound.group
     elif replied:
-        author = _author(replied["origin"]) if "origin" in replied else _author(replied)
+        author = _author(replied.get("origin") or replied.get("forward_origin") or replied)
         quote = Quote(Reading(replied, me).text, author, message.get("quote", {}).get("text", ""))
         if addressed and not _is_ours(replied, me):  # "what is this?" about a picture
             files += tuple(attachments(replied))

@@ -144,9 +144,44 @@ async def test_a_group_that_becomes_a_supergroup_keeps_its_conversation(serve, t
 
 
 @pytest.mark.parametrize(
-    "text", ["SELECT count(*), sum(x)/count(*) FROM t", "SELECT a.*, b.* FROM a, b", r"Edit C:\Users\ada\.ssh\config"]
+    "text",
+    [
+        "SELECT count(*), sum(x)/count(*) FROM t",
+        "SELECT a.*, b.* FROM a, b",
+        r"Edit C:\Users\ada\.ssh\config or ~\.npmrc",
+        r"Copy \\files\c$\_new\#1 and \\?\UNC to D:\$tmp\*.txt",
+    ],
 )
 async def test_sql_and_windows_paths_outside_code_arrive_as_written(serve, telegram, model, text):
     model.script = lambda _: Answer(text)
     await serve(telegram)
     assert await reply(telegram, "1", "how?") == text
+
+
+@pytest.mark.parametrize(("opener", "closer"), [(r"\[", r"\]"), ("$$", "$$")])
+async def test_formulas_arrive_whole_as_code(answered, opener, closer):
+    short, long = r"\{a\}_{i} \, \sum b^*", "\\frac{a}{b} \\\\\n- c\n=\nd"
+    [message] = await answered(f"For \\( x \\), {opener}{short}{closer} is\n{opener}\n{long}\n{closer}\nas shown.")
+    assert (styled(message, "code"), styled(message, "pre")) == (["x", short], [long])
+    assert message["text"] == f"For x, {short} is\n\n{long}\n\nas shown."
+
+
+async def test_a_quoted_forward_is_not_put_in_the_mouth_of_whoever_forwarded_it(serve, telegram, model):
+    await serve(telegram)
+    origin = {"type": "hidden_user", "date": 1, "sender_user_name": "Customer"}
+    forward = telegram.message(await telegram.say("5", "2", "I quit", group=True, mention=False, forward_origin=origin))
+    await telegram.say("5", "1", "ref1x", group=True, reply_to_message=forward)
+    await telegram.wait_for("5", "ack1x")
+    assert model.calls[0].text("user").count("Customer") == 2  # overheard, then quoted
+
+
+async def test_each_person_who_writes_to_a_channel_has_a_chat_of_their_own(serve, telegram, model):
+    hub = await serve(telegram)
+    for user in (1, 2):
+        topic = {"topic_id": user}
+        await telegram.say("5", str(user), f"ref{user}x", group=True, direct_messages_topic=topic)
+        await telegram.wait_for("5", f"ack{user}x")
+        await hub.idle()
+    assert "ref1x" not in model.calls[-1].text()
+    assert [message.get("direct_messages_topic_id") for message in telegram.messages.values()] == [1, 2]
+    assert not telegram.calls("sendChatAction")
