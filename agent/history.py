@@ -8,7 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from agent.contract import Stored, Turn
 from agent.messages import to_messages, tokens_in
-from agent.prompt import UNANSWERED, WAITED
+from agent.prompt import ALREADY_RAN, LEFT_OUT, UNANSWERED, WAITED
+from agent.transcript import assistant_entry, calls_in, note_entry
 
 CACHED_TOKENS = 4_000_000  # over all threads; about 25 MB
 _TURN_WEIGHT = 400  # the objects of a turn take as much memory as this many tokens
@@ -50,6 +51,16 @@ class Exchange:
                 brief.add(row)
         return brief
 
+    def remains(self) -> "Exchange":
+        """Of a void turn, only the names of the tools that ran, or "try again" would have them run twice."""
+        remains = Exchange(self.turn_id)
+        done = [call for call, result in calls_in(self.rows) if result and not {"failed", "waits"} & {*result.body}]
+        if done:
+            ran = ALREADY_RAN.format(tools=", ".join(dict.fromkeys(call["name"] for call in done)))
+            remains.add(Stored(self.rows[0].id, self.turn_id, *note_entry(LEFT_OUT)))
+            remains.add(Stored(self.rows[-1].id, self.turn_id, *assistant_entry(ran)))
+        return remains
+
     def messages(self, origin: str) -> list[BaseMessage]:
         """The turn as later turns see it."""
         if self._converted is None or self._converted[0] != origin:
@@ -85,7 +96,8 @@ class History:
                 continue
             if row.role == "void":
                 void = {row.turn_id, *row.body.get("also", ())}
-                self.exchanges = [exchange for exchange in self.exchanges if exchange.turn_id not in void]
+                left = (each.remains() if each.turn_id in void else each for each in self.exchanges)
+                self.exchanges = [each for each in left if each.rows]
                 continue
             if not self.exchanges or self.exchanges[-1].turn_id != row.turn_id:
                 self.exchanges.append(Exchange(row.turn_id))
