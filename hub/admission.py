@@ -193,6 +193,7 @@ class Admission:
             user_id=None if message.group else sender.id,
             route=message.route,
             addressed_at=0 if kind == "overheard" else min(message.sent_at, time.time()),
+            asking=kind in ("message", "command") and not sender.is_bot,
         )
         row = inbox.add(
             db,

@@ -28,7 +28,8 @@ class StaleEpoch(Exception):
 _C = conversations.c
 _THIS = _C.id == bindparam("conversation")
 _GET = select(_C.id, _C.chat, _C.topic, _C.audience, _C.user_id, *accounts.COLUMNS).join(account_rows).where(_THIS)
-_FIND = select(_C.id, _C.addressed_at).where(*(_C[key] == bindparam(key) for key in ("account_id", "chat", "topic")))
+_KEY = [_C[key] == bindparam(key) for key in ("account_id", "chat", "topic")]
+_FIND = select(_C.id, _C.addressed_at, _C.user_id).where(*_KEY)
 _ADD = insert(conversations).returning(_C.id)
 _CHANGE = update(conversations).where(_THIS)
 _NEXT_EPOCH = _CHANGE.values(epoch=_C.epoch + 1).returning(_C.epoch)
@@ -47,14 +48,28 @@ def get(db: Connection, conversation_id: int) -> Conversation:
 
 
 def enter(
-    db: Connection, account_id: int, chat: str, topic: str, *, user_id: str | None, route: str, addressed_at: float
+    db: Connection,
+    account_id: int,
+    chat: str,
+    topic: str,
+    *,
+    user_id: str | None,
+    route: str,
+    addressed_at: float,
+    asking: bool = False,
 ) -> int:
-    """Find or make the conversation, and note its newest message. `user_id` is None in a group."""
+    """Find or make the conversation, and note its newest message. `user_id` is None in a group.
+
+    If someone else is `asking` in a person's private conversation, it becomes a group, with a fresh thread.
+    """
     key = {"account_id": account_id, "chat": chat, "topic": topic}
     latest: dict[str, object] = {"route": route} if route else {}
     if not (found := db.execute(_FIND, key).first()):
         audience = {"audience": "group" if user_id is None else "person", "user_id": user_id or ""}
         return int(db.execute(_ADD, key | audience | latest | {"addressed_at": addressed_at}).scalar_one())
+    if asking and found.user_id and found.user_id != user_id:
+        latest |= {"audience": "group", "user_id": ""}
+        new_thread(db, found.id)
     if addressed_at > found.addressed_at:
         latest["addressed_at"] = addressed_at
     if latest:

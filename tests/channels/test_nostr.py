@@ -208,6 +208,16 @@ async def test_a_direct_chat_stops_being_private_when_someone_is_added(hub, nost
     assert ({*before}, now) == ({nostr.user_id(USER)}, "")
 
 
+async def test_whoever_takes_a_persons_place_in_a_direct_chat_finds_nothing_of_theirs(hub, nostr, model):
+    await nostr.add_channel(ROOM, "dm", (USER,))
+    await ask(nostr, 1, ROOM, group=True)
+    await nostr.set_members(ROOM, "72")
+    await nostr.say(ROOM, "72", "ref2x", group=True)
+    await nostr.wait_for(ROOM, "ack2x")
+    assert "ref1x" not in model.calls[-1].text()
+    assert hub.rows("SELECT audience FROM conversations") == [{"audience": "group"}]
+
+
 async def test_a_forum_post_and_its_comments_are_answered_with_comments(hub, nostr, model):
     await nostr.add_channel(ROOM, "forum")
     thread = ["e", await ask(nostr, 1, ROOM, group=True, kind=45001), "", "reply"]
