@@ -57,22 +57,25 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
     """Turn the command's own row into the requester's next message, which the agent then answers."""
     say = ctx.voice.say
 
-    def settle(db: Connection) -> str | None:
+    def settle(db: Connection) -> Reply | None:
         row = inbox.get(db, ctx.inbox_id)
         # What left only after this command arrived, its sender cannot have seen.
         seen = [ask for ask in asks.open_in(db, ctx.conversation.id) if ask.shown_at and ask.shown_at < row.received_at]
         meant = [ask for ask in seen if bool(ask.body["calls"]) != (state == "answered")]
         meant = [ask for ask in meant if str(ask.id) == number.lstrip("#") or not number]
         if not (meant := [ask for ask in meant if ctx.hub.may_go_on(db, ctx.conversation, ask.person_id)]):
-            return say("Nothing like that is waiting. It may have been answered or cancelled, or be over a day old.")
+            gone = say("Nothing like that is waiting. It may have been answered or cancelled, or be over a day old.")
+            return Reply(gone)
         if not (theirs := [ask for ask in meant if ctx.has_say_over(ask.person_id)]):
-            return say("Only the person who asked, or an admin, can answer this.")
+            again = put(ctx.voice, Ask(**meant[-1].body), meant[-1].id).buttons  # a press takes them away
+            return Reply(say("Only the person who asked, or an admin, can answer this."), again)
         if len(theirs) > 1:
-            return say("Several are waiting. Add the number: {numbers}", numbers=", ".join(str(a.id) for a in theirs))
+            numbers = ", ".join(str(ask.id) for ask in theirs)
+            return Reply(say("Several are waiting. Add the number: {numbers}", numbers=numbers))
         [ask] = theirs
         options = {str(index): option for index, option in enumerate(ask.body["options"], 1)}
         if not (text := {"approved": prompt.APPROVED, "denied": prompt.DENIED}.get(state) or options.get(choice)):
-            return say("That is not one of the options.")
+            return Reply(say("That is not one of the options."))
         if asks.settle(db, ask.id, state, ctx.person.id):
             extra = {"marks": ask.body["marks"], "approved": ask.body["calls"] if state == "approved" else []}
             inbox.hand_to_agent(db, row, ask.person_id, text=text, extra=extra)
@@ -81,4 +84,4 @@ async def _settle(ctx: Context, state: str, number: str, choice: str = "") -> Re
         return None
 
     problem = await ctx.db.write(settle)
-    return Reply(problem, failed=True) if problem else None
+    return problem and problem._replace(failed=True)

@@ -148,3 +148,26 @@ async def test_stop_ends_a_summary_that_hangs(serve, telegram, model):
     await until(lambda: len(model.calls) == 2)
     assert (await reply(telegram, "1", "/stop")).startswith("Stopped")
     assert await reply(telegram, "1", "go on") == "second"
+
+
+async def test_a_turn_that_is_left_out_still_tells_which_tools_ran(serve, telegram, model):
+    model.play(write("a.txt"), *[Answer("Your prompt was flagged", status=400)] * 2)
+    hub = await serve(telegram, agent=ASK)
+    await reply(telegram, "1", "go")
+    assert "refused this request" in await reply(telegram, "1", "/approve")
+    await reply(telegram, "1", "try again")
+    assert written(hub) == ["a.txt"]
+    assert "what they did still stands: write_file" in model.calls[-1].text()
+
+
+async def test_a_bystanders_press_leaves_the_asker_a_button(serve, telegram, model):
+    model.play(write("a.txt"), Answer("Written."))
+    hub = await serve(telegram, agent=ASK)
+    await reply(telegram, "9", "go", user="1", group=True)
+    await hub.idle()
+    await telegram.press("9", "2", "Approve")
+    await telegram.wait_for("9", "Only the person who asked")
+    await settled(hub, telegram)
+    await telegram.press("9", "1", "Approve")
+    await telegram.wait_for("9", "Written.")
+    assert written(hub) == ["a.txt"]
