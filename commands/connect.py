@@ -26,7 +26,7 @@ _TO_ISSUER = later(
 async def connect(ctx: Context, text: str) -> str | Reply:
     """Link your accounts on other platforms"""
     say, here = ctx.voice.say, ctx.conversation.id
-    ctx.require_private()
+    ctx.require_private(own_chat=True)
     match text.lower().split():
         case []:
             code = await ctx.db.write(linking.begin, ctx.person.id, here)

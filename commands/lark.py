@@ -18,7 +18,7 @@ async def lark(ctx: Context, text: str) -> str | Reply:
     say, toolset = ctx.voice.say, ctx.hub.toolset(Lark)
     if not ctx.settings.lark.app_id:
         return Reply(say("Lark is not set up here. An admin can add `lark` to config.yaml."), failed=True)
-    ctx.require_private()
+    ctx.require_private(own_chat=True)
     from agent.lark.grants import LarkError
 
     owners = (await ctx.db.read(audience_of, ctx.requester, "")).own

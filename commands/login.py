@@ -13,7 +13,7 @@ async def login(ctx: Context, text: str) -> Reply:
     """Get a link to the web console"""
     say, here = ctx.voice.say, ctx.conversation
     server = cast(Any, ctx.settings).server  # the hub's own section, whose type commands may not import
-    ctx.require_private()
+    ctx.require_private(own_chat=True)
     if not (own_id := await ctx.db.read(logins.own_id, here.account, here.user_id)):  # the console or the API
         return Reply(say("You are signed in already."), failed=True)
     code = await ctx.db.write(tokens.replace_link, own_id, LINK_MINUTES * 60)

@@ -126,8 +126,9 @@ class Context:
     def meter(self) -> Meter:
         return Meter(self.db, self.hub.resources.settings, self.requester)
 
-    def require_private(self) -> None:
-        if not self.private:
+    def require_private(self, *, own_chat: bool = False) -> None:
+        """`own_chat` is for what is tied to the conversation, where a reply that one person sees is not enough."""
+        if self.conversation.group if own_chat else not self.private:
             raise Refusal(later("Ask me that in a private chat."))
 
     def usage(self, name: str) -> "Reply":

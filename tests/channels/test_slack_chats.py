@@ -174,6 +174,15 @@ async def test_two_people_who_use_the_command_in_their_own_direct_chat_share_no_
     assert ("ack1x" in slack.transcript("8"), slack.bubbles["1"]) == (True, [])  # shown where it was asked
 
 
+@pytest.mark.parametrize("command", ["login", "connect", "lark login"])
+async def test_what_is_tied_to_ones_own_chat_is_refused_in_a_channel_even_unseen(serve, slack, model, command):
+    hub = await serve(
+        slack, lark={"app_id": "cli_1", "app_secret": "unused-secret", "accounts_url": model.url.removesuffix("/v1")}
+    )
+    await settled(hub, slack, slack.slash("3", "1", "hubbub", command, group=True))
+    assert "in a private chat" in slack.transcript("3")
+
+
 async def test_a_reminder_made_in_a_colleagues_direct_chat_arrives_in_ones_own(serve, slack):
     slack.not_member.add("8")
     hub = await serve(slack)
