@@ -53,6 +53,7 @@ class Workbench(App[None]):
         self._transcript, self._prompt = Transcript(), Prompt()
         self._heading, self._status = Static(id="heading"), Static(id="status")
         self._runs: dict[str, Run] = {}  # those being followed
+        self._sent = ""  # last, from here
         self._model = ""  # picked, and not yet sent with a message
         self._in_order = asyncio.Lock()
 
@@ -140,6 +141,7 @@ class Workbench(App[None]):
         self._next(self._send, sent.text)
 
     async def _send(self, text: str, label: str = "") -> None:
+        self._sent = text
         try:
             self.thread = self.thread or (await self._client.create_thread()).id
             run = await self._client.send(text, thread=self.thread, model=self._model)
@@ -149,14 +151,14 @@ class Workbench(App[None]):
         finally:
             self._model = ""
         self._transcript.say(label or text)
-        self._start_following(run)
+        self._start_following(run, own=True)
 
-    def _start_following(self, run: Run) -> None:
+    def _start_following(self, run: Run, *, own: bool = False) -> None:
         self._runs[run.id] = run
         self._status.update("Working…")
-        self.run_worker(self._attempt(self._follow, run), group="following")
+        self.run_worker(self._attempt(self._follow, run, own), group="following")
 
-    async def _follow(self, run: Run) -> None:
+    async def _follow(self, run: Run, own: bool) -> None:
         runs, transcript, written = self._runs, self._transcript, dict[str, str]()
         try:
             async for event in self._client.follow(run):
@@ -166,8 +168,8 @@ class Workbench(App[None]):
                         transcript.write(key, written[key])
                     case Status():
                         self._status.update(plain(event.text.strip().rpartition("\n")[2] or "Working…"))
-                    case Stored() if event.message.role == "user":  # shown when it was sent
-                        transcript.seen.add(event.message.id)
+                    case Stored(message=said) if said.role == "user" and (own or said.text == self._sent):
+                        transcript.seen.add(said.id)  # it was shown when it was sent
                     case Stored():
                         transcript.add(event.message)
         finally:

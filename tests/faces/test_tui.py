@@ -152,6 +152,22 @@ async def test_an_answer_in_progress_is_resumed_and_shown_once(serve, model, mon
             assert [each for each in once if screen(pilot).count(each) != 1] == []
 
 
+async def test_a_message_from_elsewhere_that_waited_its_turn_is_shown_with_its_answer(serve, model, monkeypatch):
+    monkeypatch.setattr(workbench, "LOOK_SECONDS", 0.05)
+    hub = await serve()
+    async with AsyncClient(hub.home) as client:
+        thread = (await client.chat("ref1x")).thread_id
+        async with opened(hub, thread) as pilot:
+            await sees(pilot, "ack1x")
+            model.play(Answer("Busy", hold=(hold := asyncio.Event())))
+            await client.send("Begin", thread=thread)
+            await sees(pilot, "Working")
+            await client.send("ref2x", thread=thread)
+            hold.set()
+            await sees(pilot, "ack2x")
+            assert screen(pilot).count("▌ ref2x") == 1
+
+
 async def test_a_refused_message_stays_in_the_prompt(serve):
     async with opened(await serve()) as pilot:
         await say(pilot, "ref1x")
