@@ -1,16 +1,16 @@
-ARG BASE=debian:12-slim
+# The version in .python-version.
+ARG BASE=docker.io/library/python:3.14-slim
 
 FROM $BASE AS system
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends python3 ca-certificates bubblewrap git \
+    && apt-get install -y --no-install-recommends ca-certificates bubblewrap git \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
 
 FROM system AS build
-RUN apt-get update && apt-get install -y --no-install-recommends python3-pip \
-    && pip install --no-cache-dir --target /opt/uv uv
+RUN python3 -m pip install --no-cache-dir --target /opt/uv uv
 # Names from [project.optional-dependencies] in pyproject.toml.
 ARG EXTRAS="anthropic mcp postgres"
-ENV UV_PROJECT_ENVIRONMENT=/opt/hubbub UV_PYTHON=/usr/bin/python3 UV_NO_CACHE=1
+ENV UV_PROJECT_ENVIRONMENT=/opt/hubbub UV_PYTHON=/usr/local/bin/python3 UV_NO_CACHE=1
 WORKDIR /source
 COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --frozen --no-dev --no-install-project $(printf -- '--extra %s ' $EXTRAS)

@@ -22,7 +22,7 @@ class Sum(NamedTuple):
     money: dict[str, float]  # by currency
 
     @classmethod
-    def of(cls, parts: Iterable[tuple[str, int, float]]) -> "Sum":
+    def of(cls, parts: Iterable[tuple[str, int, float]]) -> Sum:
         tokens, money = 0, dict[str, float]()
         for currency, more, cost in parts:
             tokens += more

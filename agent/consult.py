@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import orjson
 from langchain_core.messages import HumanMessage, SystemMessage
@@ -20,13 +20,11 @@ from agent.tools.base import Tool, as_meant
 from agent.tools.toolbox import Toolbox
 from agent.transcript import Row
 
-T = TypeVar("T")
-Form = TypeVar("Form", bound=BaseModel)
 ATTEMPTS = 3
 PAUSE_SECONDS = 1.0
 
 
-async def consult(
+async def consult[T](
     model: Model,
     meter: Meter | None,
     instructions: str,
@@ -54,7 +52,9 @@ async def consult(
     raise failure
 
 
-async def fill_in(model: Model, meter: Meter | None, instructions: str, material: str, form: type[Form]) -> Form:
+async def fill_in[Form: BaseModel](
+    model: Model, meter: Meter | None, instructions: str, material: str, form: type[Form]
+) -> Form:
     """Have the model fill in a form, as a call of the one tool that it is offered or as JSON in its text."""
 
     def read(reply: Reply) -> Form:

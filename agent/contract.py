@@ -55,7 +55,7 @@ class Requester(NamedTuple):
     audience: Literal["person", "group", "workspace"]  # who will read the answer; "workspace" is any of its people
 
     @classmethod
-    def of(cls, here: Conversation, person: Person) -> "Requester":
+    def of(cls, here: Conversation, person: Person) -> Requester:
         account = here.account
         audience: Literal["person", "group"] = "group" if here.group else "person"
         return cls(person.id, person.role, account.workspace_id, here.id, account.id, here.chat, audience)
@@ -146,7 +146,7 @@ class Turn(Protocol):
     def goal(self) -> str: ...
 
     @property
-    def meter(self) -> "Meter": ...
+    def meter(self) -> Meter: ...
 
     @property
     def group(self) -> bool: ...
@@ -163,7 +163,7 @@ class Turn(Protocol):
     def destinations(self) -> Sequence[Conversation]:
         """Where the answer goes: the turn's own conversation, unless it is a scheduled job's."""
 
-    async def branch(self) -> "Turn":
+    async def branch(self) -> Turn:
         """A sub-agent's turn: its own transcript, the same files and requester, and nothing for the chat."""
 
     async def read(self, after: int) -> Sequence[Stored]:

@@ -43,7 +43,7 @@ class Exchange:
             self.marks.setdefault(name, []).extend(values)
         self._converted = None
 
-    def brief(self) -> "Exchange":
+    def brief(self) -> Exchange:
         """The request and its answer, without the steps between them."""
         brief = Exchange(self.turn_id)
         for row in self.rows:
@@ -51,7 +51,7 @@ class Exchange:
                 brief.add(row)
         return brief
 
-    def remains(self) -> "Exchange":
+    def remains(self) -> Exchange:
         """Of a void turn, only the names of the tools that ran, or "try again" would have them run twice."""
         remains = Exchange(self.turn_id)
         done = [call for call, result in calls_in(self.rows) if result and not {"failed", "waits"} & {*result.body}]

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -13,10 +13,8 @@ if TYPE_CHECKING:
     from agent.models.reply import Reply
     from agent.tools.base import Context, Result
 
-C = TypeVar("C")
-R = TypeVar("R")
-Proceed = Callable[[C], Awaitable[R]]
-Hook = Callable[[C, Proceed[C, R]], Awaitable[R]]
+type Proceed[C, R] = Callable[[C], Awaitable[R]]
+type Hook[C, R] = Callable[[C, Proceed[C, R]], Awaitable[R]]
 
 
 class TurnCall(NamedTuple):
@@ -37,16 +35,16 @@ class ToolCall(NamedTuple):
 
     name: str
     arguments: dict[str, Any]
-    context: "Context"
+    context: Context
 
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
     turn: list[Hook[TurnCall, Outcome]] = field(default_factory=list)
-    model: list[Hook[ModelCall, "Reply"]] = field(default_factory=list)
-    tool: list[Hook[ToolCall, "Result"]] = field(default_factory=list)
+    model: list[Hook[ModelCall, Reply]] = field(default_factory=list)
+    tool: list[Hook[ToolCall, Result]] = field(default_factory=list)
 
 
-def through(hooks: Sequence[Hook[C, R]], call: C, last: Proceed[C, R]) -> Awaitable[R]:
+def through[C, R](hooks: Sequence[Hook[C, R]], call: C, last: Proceed[C, R]) -> Awaitable[R]:
     """The first hook is the outermost."""
     return hooks[0](call, lambda passed: through(hooks[1:], passed, last)) if hooks else last(call)

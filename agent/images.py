@@ -37,7 +37,7 @@ def data_url(folders: Folders, path: str) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(_jpeg(folders, path)).decode()}"
 
 
-def _scaled(image: "Image") -> "Image":
+def _scaled(image: Image) -> Image:
     if image.mode == "I;16":  # converting would cut off every shade but the darkest
         image = image.point(lambda shade: shade / 256).convert("L")
     elif image.mode in ("1", "P"):  # these are scaled by dropping pixels, which ruins text
@@ -48,7 +48,7 @@ def _scaled(image: "Image") -> "Image":
     return image
 
 
-def _in_columns(strip: "Image") -> "Image":
+def _in_columns(strip: Image) -> Image:
     """A long screenshot, cut into pieces that stand side by side. Whole, it would be too narrow to read."""
     from PIL import Image
 
@@ -80,7 +80,7 @@ def _jpeg(folders: Folders, path: str) -> bytes:
             upright = ImageOps.exif_transpose(_scaled(image)).convert("RGBA")
         except Image.DecompressionBombError:
             raise OSError(f"The image has more than {MAX_PIXELS:,} pixels") from None
-        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):  # Pillow's decoders raise all of these
+        except OSError, ValueError, SyntaxError, EOFError, RuntimeError:  # Pillow's decoders raise all of these
             raise OSError("The image is damaged or in an unknown format") from None
     flat = Image.new("RGB", upright.size, "white")
     flat.paste(upright, mask=upright)

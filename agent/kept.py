@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import structlog
 
@@ -13,12 +13,11 @@ from agent.tools.base import ToolError
 from agent.toolset import Resources, Toolset
 
 log = structlog.get_logger()
-T = TypeVar("T")
 Key = tuple[Hashable, ...]
 SAFE_SECONDS = 60  # after its last use, in which a session does not give way to a new one
 
 
-class _Slot(Generic[T]):
+class _Slot[T]:
     def __init__(self, opening: AbstractAsyncContextManager[T]) -> None:
         self.opened: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._hold(opening))
@@ -40,7 +39,7 @@ class _Slot(Generic[T]):
             log.warning("a session did not close cleanly", reason=str(error))
 
 
-class Kept(Generic[T]):
+class Kept[T]:
     def __init__(self, alive: Callable[[T], bool], refusal: Callable[[int], Exception] | None = None) -> None:
         """Without a `refusal`, any unused thing gives way to a new one, which waits if all are in use."""
         self._alive, self._refusal = alive, refusal

@@ -70,7 +70,7 @@ class Profile:
     sampling: dict[str, float]  # what a caller of the API asked for
 
     @classmethod
-    def of(cls, home: Path, settings: Sections, choices: Mapping[str, str], role: str) -> "Profile":
+    def of(cls, home: Path, settings: Sections, choices: Mapping[str, str], role: str) -> Profile:
         """A choice that no longer exists, or that the role may not make, gives way to the default."""
         name = choices.get("agent") or settings.agent.default
         if (soul := _soul(home, name)) is None and name not in (DEFAULT_AGENT, *settings.agents):

@@ -40,7 +40,7 @@ class Run:
         toolsets: Sequence[Toolset],
         settings: Sections,
         home: Path,
-        delegate: Callable[["Run", str], Awaitable[Result]],
+        delegate: Callable[[Run, str], Awaitable[Result]],
         parent: Scope | None = None,
     ) -> None:
         """Only a sub-agent has a `parent`."""
@@ -54,7 +54,7 @@ class Run:
         self._tools = Toolbox((), {})
         self._folders = Folders(turn.folder)
 
-    def branch(self, turn: Turn) -> "Run":
+    def branch(self, turn: Turn) -> Run:
         return Run(turn, History(), self.models, self._toolsets, self.settings, self._home, self._delegate, self.scope)
 
     async def resume(self) -> Outcome | None:

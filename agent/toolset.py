@@ -25,7 +25,7 @@ class Resources:
     db: Database
     http: aiohttp.ClientSession  # honours the proxy and CA settings
     settings: Callable[[], Sections]  # those in force, which an edit can replace at any time
-    models: Callable[[], "Models"]
+    models: Callable[[], Models]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,8 @@ class Scope:
     settings: Sections
     profile: Profile
     rows: Sequence[Row]  # this turn's
-    earlier: Sequence["Exchange"]  # the turns before it that the model still sees
-    parent: "Scope | None"  # of a sub-agent
+    earlier: Sequence[Exchange]  # the turns before it that the model still sees
+    parent: Scope | None  # of a sub-agent
 
     @property
     def subagent(self) -> bool:
@@ -59,7 +59,7 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    tools: Sequence["Tool"] = ()  # the same objects from step to step, which keeps requests cacheable
+    tools: Sequence[Tool] = ()  # the same objects from step to step, which keeps requests cacheable
     prompt: str = ""  # added to the system prompt, so it should rarely change
     only: Callable[[str], bool] | None = None  # limits every toolset's tools, by name
     skills: Mapping[str, Path] = field(default_factory=dict)  # shown read-only at /mnt/skills/<key>

@@ -45,7 +45,7 @@ def _is_zone(name: str) -> bool:
     """A platform may name one that is newer than our database."""
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return False
     return True
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import aiohttp
 
@@ -16,8 +16,6 @@ from channels.errors import Rejected
 from channels.markdown import Document
 from channels.messages import Address, Attachment, Inbound, Part, Preview, Sender, Upload
 from channels.settings import ChannelSettings
-
-S = TypeVar("S", bound=ChannelSettings)
 
 
 class Rate(NamedTuple):
@@ -110,7 +108,7 @@ class Operator(Protocol):
     def ask(self, question: str) -> str: ...
 
 
-class Channel(ABC, Generic[S]):
+class Channel[S: ChannelSettings](ABC):
     """One account on one platform. Methods raise the errors in channels.errors."""
 
     title: ClassVar[str]

@@ -86,7 +86,7 @@ def why_lost(peer: str, socket: aiohttp.ClientWebSocketResponse) -> str:
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """Raises the first ChannelError itself. Raised under `except*`, Python before 3.11.4 would wrap it again."""
+    """Raises the first ChannelError itself, rather than a group that holds it."""
     try:
         async with asyncio.TaskGroup() as tasks:
             yield tasks

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import Connection
 
@@ -19,8 +19,6 @@ from storage.accounts import Account
 from storage.conversations import Conversation
 from storage.database import Database
 from storage.people import Person
-
-T = TypeVar("T", bound=Toolset)
 
 
 class ChannelStatus(NamedTuple):
@@ -56,7 +54,7 @@ class Controls(Protocol):
     @property
     def workspaces(self) -> Workspaces: ...
 
-    def toolset(self, kind: type[T]) -> T: ...
+    def toolset[T: Toolset](self, kind: type[T]) -> T: ...
 
     def defaults(self, account: Account) -> dict[str, str]:
         """The choices that its channel's settings make."""
@@ -74,16 +72,16 @@ class Controls(Protocol):
 
     async def keep_history(self, here: Conversation, *, on: bool) -> None: ...
 
-    async def shareable(self, ctx: "Context", name: str) -> tuple[str, str]:
+    async def shareable(self, ctx: Context, name: str) -> tuple[str, str]:
         """The scope and label of a chat that this admin may share with this one. Else a Refusal."""
 
-    async def stop(self, ctx: "Context") -> "Stopped": ...
+    async def stop(self, ctx: Context) -> Stopped: ...
 
     async def tell(
         self,
         conversation_id: int,
         locale: str,
-        write: Callable[[Voice], "Reply"],
+        write: Callable[[Voice], Reply],
         along_with: Callable[[Connection], object],
     ) -> None:
         """Queue a message for another conversation, in one commit with the change that it reports."""
@@ -131,7 +129,7 @@ class Context:
         if self.conversation.group if own_chat else not self.private:
             raise Refusal(later("Ask me that in a private chat."))
 
-    def usage(self, name: str) -> "Reply":
+    def usage(self, name: str) -> Reply:
         arguments = self.voice.say(COMMANDS[name].arguments)
         return Reply(self.voice.say("Usage: {p}{name} {arguments}", name=name, arguments=arguments), failed=True)
 

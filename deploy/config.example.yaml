@@ -135,7 +135,7 @@ sandbox:
   processes: 256
   file_mb: 1024
   output_mb: 8
-  image: docker.io/library/python:3.13-slim   # the rest is for docker, kubernetes and e2b
+  image: docker.io/library/python:3.15-slim   # the rest is for docker, kubernetes and e2b
   max_sandboxes: 8
   idle_seconds: 600
   sync_mb: 1024                      # a thread's files, where they are copied

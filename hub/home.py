@@ -56,7 +56,7 @@ class Home:
         try:
             with chdir(self.root):
                 client.connect(name)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             client.close()
             return None
         return client

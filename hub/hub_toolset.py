@@ -11,6 +11,6 @@ if TYPE_CHECKING:
 
 
 class HubToolset(Toolset):
-    def attach(self, shop: "Workshop", queue: "Queue", config: "Config") -> None:
+    def attach(self, shop: Workshop, queue: Queue, config: Config) -> None:
         """Called before anything else is."""
         self.shop, self.queue, self.config = shop, queue, config

@@ -52,7 +52,7 @@ class Link:
             log.info("channel is up", channel=self.name)
         self.state, self.reason = "up", ""
 
-    async def run(self, db: Database, attach: Callable[["Link"], Awaitable[Inbox]]) -> None:
+    async def run(self, db: Database, attach: Callable[[Link], Awaitable[Inbox]]) -> None:
         """`attach` is called when the account is known, and returns when this process is the one to listen."""
         inbox, failures = None, 0
         while True:

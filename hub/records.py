@@ -62,7 +62,7 @@ class Recipient:
     route: str = ""
 
     @classmethod
-    def answering(cls, message: Inbound, conversation: Conversation, inbox_id: int, *locales: str) -> "Recipient":
+    def answering(cls, message: Inbound, conversation: Conversation, inbox_id: int, *locales: str) -> Recipient:
         reply_to = message.edit_of or message.id
         return cls(conversation, language_of(*locales), inbox_id, message.sender.id, reply_to, message.route)
 

@@ -112,7 +112,7 @@ class Service:
         try:
             stack.enter_context(home.sharing() if shared else FileLock(home.lock, blocking=False))
             self.db = await open_database(settings.database.url, home.database, shared=shared)
-        except (Timeout, BlockingIOError):
+        except Timeout, BlockingIOError:
             raise StartError(f"another Hubbub is already using {home.root}") from None
         except (StorageError, OSError) as error:
             raise StartError(logs.reason(error)) from None
@@ -191,7 +191,7 @@ class Service:
                 [self._background.spawn(each.run(self._shop, self.config)) for each in (retention, alerts)]
             )
 
-    async def _stop_once_shut_out(self, cluster: "Cluster") -> None:
+    async def _stop_once_shut_out(self, cluster: Cluster) -> None:
         await cluster.shut_out.wait()
         log.error("the other processes have taken over, because this one was silent; starting again")
         self.shut_out = not self._stopping.is_set()

@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import structlog
 
-from agent.waiting import within
 from channels.contract import Inbox, MenuItem
 from channels.errors import BadCredentials, ChannelError
 from channels.messages import Inbound
@@ -86,7 +85,7 @@ class Switchboard:
         first = next(each for each in self._links.all if type(each.channel) is type(link.channel))
         with suppress(TimeoutError, Unavailable):
             if first is not link and link.name not in await self._db.read(accounts.workspaces_by_name):
-                await within(FIRST_TEAM_SECONDS, first.settled.wait())
+                await asyncio.wait_for(first.settled.wait(), FIRST_TEAM_SECONDS)
 
     async def _wait_for_the_only_connection(self, link: Link, held: AsyncExitStack) -> None:
         """Asking the platform who we are would push the holder off, so meanwhile the database says it."""

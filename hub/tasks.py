@@ -3,16 +3,13 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import structlog
-from sqlalchemy import Connection
 
-from storage.database import Database, Unavailable
+from storage.database import Database, Query, Unavailable
 
 log = structlog.get_logger()
-K = TypeVar("K", bound=Hashable)
-P = ParamSpec("P")
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 15.0
 DATABASE_PAUSE = 3.0
@@ -24,9 +21,7 @@ def back_off(failures: int) -> float:
     return float(min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(failures - 1, 20)))
 
 
-async def insist(
-    db: Database, change: Callable[Concatenate[Connection, P], object], /, *args: P.args, **kwargs: P.kwargs
-) -> None:
+async def insist[**P](db: Database, change: Query[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
     """Write what only this task knows, waiting while the database is down. The change must be safe to repeat."""
     failures = 0
     while True:
@@ -86,7 +81,7 @@ class Background:
         await cancel(self._tasks)
 
 
-class Lanes(Generic[K]):
+class Lanes[K: Hashable]:
     """At most one worker for each key, alive only while there is work. The work itself is in the database."""
 
     def __init__(self, step: Callable[[K], Awaitable[bool]]) -> None:

@@ -116,7 +116,7 @@ def _load(text: str) -> Any:
         return YAML(typ="base").load(text)  # every value is text, so `name: 2048` is a name
     except MarkedYAMLError as error:
         raise SkillError(f"line {error.problem_mark.line + 1} of {MAIN} is not valid YAML: {error.problem}") from None
-    except (YAMLError, ValueError, TypeError, KeyError, AssertionError, OverflowError, RecursionError):
+    except YAMLError, ValueError, TypeError, KeyError, AssertionError, OverflowError, RecursionError:
         raise SkillError(f"the front matter of {MAIN} is not valid YAML") from None
 
 

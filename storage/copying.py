@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import URL, Connection, NullPool, Table, create_engine, func, insert, inspect, select, text
 from sqlalchemy.exc import DBAPIError
@@ -14,7 +14,6 @@ from storage import tables
 from storage.database import StorageError, shown_address
 from storage.migrate import is_current, migrate
 
-T = TypeVar("T")
 Report = Callable[[int, int], object]  # how much is done, and of how much
 BATCH = 500
 # JSON passes as text, which is quicker and keeps SQL's NULL apart from JSON's null.
@@ -70,7 +69,7 @@ class Server:
         except self._postgres.FAILURES as error:
             raise StorageError(f"{self.name}: {getattr(error, 'orig', error)}") from error
 
-    def run(self, work: Callable[[Connection], T]) -> T:
+    def run[T](self, work: Callable[[Connection], T]) -> T:
         """One transaction, which sees the database as it was at its start."""
 
         async def transaction() -> T:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 from urllib.parse import parse_qs, urlsplit
 
 import orjson
@@ -14,8 +14,7 @@ from sqlalchemy import Connection
 
 from storage.news import News
 
-P = ParamSpec("P")
-T = TypeVar("T")
+type Query[**P, T] = Callable[Concatenate[Connection, P], T]
 
 
 class StorageError(Exception):
@@ -63,19 +62,17 @@ class Database(ABC):
         return Unavailable(str(getattr(error, "orig", error)))
 
     @abstractmethod
-    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """See what is committed."""
 
     @abstractmethod
-    async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """All or nothing, and on disk when it returns. If the caller is cancelled it may still commit.
 
         On PostgreSQL a query that loses a race is undone and run again.
         """
 
-    async def write_unsynced(
-        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    async def write_unsynced[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Survives kill -9, but a power cut before the next `write` may undo it. Only for what is then redone."""
         return await self.write(query, *args, **kwargs)
 

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -111,11 +111,12 @@ class Files:
         return self.sent / digest
 
     def temporary(self) -> IO[bytes]:
+        """Use it with `closing`: its own `with` leaves the file behind if the disk is too full to flush it."""
         return tempfile.NamedTemporaryFile(dir=self._scratch)
 
     def store(self, content: IO[bytes]) -> tuple[str, int]:
         """Copy a file for sending, once however often it is sent. Returns its digest and size."""
-        with content, self.temporary() as copy:
+        with content, closing(self.temporary()) as copy:
             shutil.copyfileobj(content, copy)
             size = copy.tell()
             copy.seek(0)

@@ -18,11 +18,11 @@ class Audience(NamedTuple):
     off: bool = False
 
     @classmethod
-    def of_workspace(cls, workspace_id: int, agent: str = "") -> "Audience":
+    def of_workspace(cls, workspace_id: int, agent: str = "") -> Audience:
         return cls((scopes.workspace(workspace_id),), scopes.workspace(workspace_id), agent)
 
     @classmethod
-    def of_group(cls, workspace_id: int, account_id: int, chat: str, agent: str = "") -> "Audience":
+    def of_group(cls, workspace_id: int, account_id: int, chat: str, agent: str = "") -> Audience:
         return cls((scopes.chat(account_id, chat),), scopes.workspace(workspace_id), agent)
 
     @property

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, ParamSpec
+from typing import Any
 
-P = ParamSpec("P")
 MISSED = "missed"  # news may have been lost, so read again whatever is kept in memory
 
 
@@ -34,7 +33,7 @@ class News:
         """Every other process, after what it is about has been committed."""
         self.send(topic, args)
 
-    def everywhere(self, topic: str, handler: Callable[P, object]) -> Callable[P, None]:
+    def everywhere[**P](self, topic: str, handler: Callable[P, object]) -> Callable[P, None]:
         """A function that calls the plain `handler` here, and its counterpart in every other process."""
 
         def call(*args: P.args, **kwargs: P.kwargs) -> None:

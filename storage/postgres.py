@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from typing import Concatenate, Self
+from typing import Self
 
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
@@ -11,7 +11,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from storage import locks
-from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T, shown_address
+from storage.database import ENGINE_OPTIONS, Database, Query, StorageError, shown_address
 from storage.migrate import is_current, migrate
 
 try:
@@ -83,13 +83,13 @@ class Postgres(Database):
             raise StorageError(f"{shown_address(url)} cannot be opened: {getattr(error, 'orig', error)}") from error
         return opened
 
-    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._reader, lambda db: query(db, *args, **kwargs))
 
-    async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._writer, lambda db: query(db, *args, **kwargs))
 
-    async def apart(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def apart[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """With no transaction, on sessions of its own: the others may all be waiting for a frozen process's lock."""
         return await self._run(self._apart, lambda db: query(db, *args, **kwargs))
 
@@ -113,7 +113,7 @@ class Postgres(Database):
             session.add_termination_listener(lambda _: self.failing.set())
             self._holder = session
 
-    async def _run(self, engine: AsyncEngine, query: Callable[[Connection], T], tries: int = TRIES) -> T:
+    async def _run[T](self, engine: AsyncEngine, query: Callable[[Connection], T], tries: int = TRIES) -> T:
         try:
             if self._holder and self._holder.is_closed():  # the server restarted, and the lock went with the session
                 await self._lock()

@@ -45,7 +45,7 @@ class Sealer:
             raise Unreadable(f"no key in {KEY_FILE} opens a stored secret: restore the file, or set it again") from None
 
     @cached_property
-    def _keys(self) -> "MultiFernet":
+    def _keys(self) -> MultiFernet:
         from cryptography.fernet import Fernet, MultiFernet
 
         if not self._key_file.exists():

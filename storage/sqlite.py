@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine
+from sqlalchemy import URL, NullPool, create_engine
 from sqlalchemy.exc import DatabaseError
 
-from storage.database import ENGINE_OPTIONS, Database, P, StorageError, T
+from storage.database import ENGINE_OPTIONS, Database, Query, StorageError
 from storage.migrate import migrate
 from storage.prepared import PreparingConnection
 
@@ -59,7 +59,7 @@ class Sqlite(Database):
         self._sync_seconds = QUICK_SYNC_SECONDS  # a moving average
         self._disk = ThreadPoolExecutor(1, "commit")
 
-    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return query(self._reader, *args, **kwargs)
         except DatabaseError as error:
@@ -67,15 +67,13 @@ class Sqlite(Database):
                 raise self._unavailable(error) from error
             raise
 
-    async def write(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.append((lambda: query(self._writer, *args, **kwargs), result))
         self._flushing = self._flushing or asyncio.create_task(self._flush())
         return await result
 
-    async def write_unsynced(
-        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    async def write_unsynced[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if self._flushing:  # a sync is being paid for anyway
             return await self.write(query, *args, **kwargs)
         try:

@@ -12,7 +12,6 @@ from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
 from agent import network
-from agent.waiting import within
 from agent.web.guard import WebError, checked_addresses
 from agent.web.settings import WebSettings
 
@@ -80,10 +79,10 @@ class GuardedProxy:
     async def _connect(self, url: URL, proxy: URL | None) -> Streams:
         addresses = await checked_addresses(url, self._settings(), proxied=bool(proxy))
         if proxy:
-            return await within(CONNECT_SECONDS, _through(proxy, url))
+            return await asyncio.wait_for(_through(proxy, url), CONNECT_SECONDS)
         for address in addresses:  # the very ones that were checked, so that a second DNS answer cannot differ
             with suppress(OSError):
-                return await within(CONNECT_SECONDS, asyncio.open_connection(str(address), url.port))
+                return await asyncio.wait_for(asyncio.open_connection(str(address), url.port), CONNECT_SECONDS)
         raise ConnectionError
 
 

@@ -14,7 +14,6 @@ from playwright.async_api import TimeoutError as Late
 from agent.browser.proxy import GuardedProxy
 from agent.browser.settings import BrowserSettings
 from agent.tools.base import ToolError
-from agent.waiting import within
 from agent.web.fetching import web_url
 from agent.web.settings import WebSettings
 
@@ -77,7 +76,7 @@ async def chromium(settings: BrowserSettings) -> AsyncIterator[Browser]:
 @asynccontextmanager
 async def opened(
     running: AbstractAsyncContextManager[Browser], settings: Callable[[], WebSettings]
-) -> AsyncIterator["Session"]:
+) -> AsyncIterator[Session]:
     proxy = GuardedProxy(settings)
     async with running as browser, proxy.serving(), AsyncExitStack() as stack:
         context = await browser.new_context(
@@ -93,7 +92,7 @@ async def opened(
 
 async def _close(context: BrowserContext) -> None:
     with suppress(Error, TimeoutError):
-        await within(CLOSE_SECONDS, context.close())
+        await asyncio.wait_for(context.close(), CLOSE_SECONDS)
 
 
 class Session:

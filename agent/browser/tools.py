@@ -34,7 +34,7 @@ async def load() -> ModuleType:
 
 
 class Tools:
-    def __init__(self, resources: Resources, sessions: Kept["Session"], chromiums: Kept["Browser"]) -> None:
+    def __init__(self, resources: Resources, sessions: Kept[Session], chromiums: Kept[Browser]) -> None:
         self._settings, self._sessions, self._chromiums = resources.settings, sessions, chromiums
         self._captures = asyncio.Semaphore(CAPTURES_AT_ONCE)
         acting: list[Callable[..., object]] = [self.browser_click, self.browser_back, self.browser_close]
@@ -50,7 +50,7 @@ class Tools:
         )
 
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator["Session"]:
+    async def _open(self) -> AsyncIterator[Session]:
         module, settings = await load(), self._settings().browser
         running = self._chromiums.use(  # after an edit of the settings, the old one lasts as long as its sessions
             (settings,), lambda: module.chromium(settings), sys.maxsize, CHROMIUM_IDLE_SECONDS
@@ -59,7 +59,7 @@ class Tools:
             yield session
 
     @asynccontextmanager
-    async def _session(self, context: Context, *, start: bool = False) -> AsyncIterator["Session"]:
+    async def _session(self, context: Context, *, start: bool = False) -> AsyncIterator[Session]:
         settings, key = context.scope.settings, key_for(context.scope.turn)
         if not (start or self._sessions.get(key)):
             raise ToolError("No page is open, or its session has ended. Begin with browser_navigate")
@@ -124,19 +124,19 @@ def _address(url: str) -> str:
     return "".join([str(web_url(url)), *url.strip().partition("#")[1:]])
 
 
-async def _from_page(session: "Session", text: str, *effects: SharedFile | ShownImage) -> Result:
+async def _from_page(session: Session, text: str, *effects: SharedFile | ShownImage) -> Result:
     url = session.url
     links = await asyncio.to_thread(lambda: seen.digests([url, *seen.urls_in(text)]))
     return Result(f"{await session.heading()}\n{text}", effects, untrusted=True, marks={seen.MARK: links})
 
 
-async def _outline(context: Context, session: "Session") -> Result:
+async def _outline(context: Context, session: Session) -> Result:
     if any(each.account.platform == DIRECT for each in context.scope.turn.destinations):
         await asyncio.to_thread(context.folders.write, LIVE, await session.picture())
     return await _from_page(session, await session.snapshot())
 
 
-async def _shared(context: Context, session: "Session", whole_page: bool) -> Result:
+async def _shared(context: Context, session: Session, whole_page: bool) -> Result:
     picture, name = await session.picture(whole=whole_page), f"page-{secrets.token_hex(3)}.jpg"
     await asyncio.to_thread(context.folders.write, path := f"{MOUNT}/outputs/{name}", picture)
     file = SharedFile(name, await asyncio.to_thread(context.folders.open, path, len(picture)))

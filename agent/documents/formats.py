@@ -41,7 +41,7 @@ def pdf(file: BinaryIO) -> Iterator[str]:
             try:
                 yield page.extract_text().strip() or "(no text: this page is blank, or a scan or picture)"
                 yield from _filled_in(page)
-            except (PdfReadError, LookupError, ValueError, TypeError, AttributeError, NotImplementedError):
+            except PdfReadError, LookupError, ValueError, TypeError, AttributeError, NotImplementedError:
                 yield "(this page is damaged)"
     except FileNotDecryptedError:
         raise DocumentError(ENCRYPTED) from None
@@ -207,7 +207,7 @@ def _chart(chart: Any) -> Iterator[str]:
         for plot in chart.plots:
             yield _row(["Chart", *plot.categories])
             yield from (_row([series.name, *series.values]) for series in plot.series)
-    except (ValueError, NotImplementedError):  # python-pptx knows only the common kinds
+    except ValueError, NotImplementedError:  # python-pptx knows only the common kinds
         yield "(a chart whose figures cannot be read)"
 
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
@@ -17,7 +17,6 @@ from storage.secrets import Unreadable, Vault
 REQUEST_SECONDS = 20
 SLOW_DOWN_SECONDS = 5
 MARGIN_SECONDS = 60  # a token must outlast its command by this
-M = TypeVar("M", bound=BaseModel)
 
 
 class LarkError(Exception):
@@ -63,7 +62,7 @@ class Grants:
     def _name(self) -> str:
         return f"lark:{self._settings.app_id}"
 
-    async def _post(self, path: str, answer: type[M], *, basic: bool = False, **form: str) -> M:
+    async def _post[M: BaseModel](self, path: str, answer: type[M], *, basic: bool = False, **form: str) -> M:
         app, secret = self._settings.app_id, self._settings.app_secret.get_secret_value()
         headers = {"Authorization": aiohttp.encode_basic_auth(app, secret)} if basic else {}
         form |= {"client_id": app} if basic else {"client_id": app, "client_secret": secret}

@@ -37,7 +37,7 @@ class Lark(Toolset):
         self.drop_login = resources.db.news.everywhere("lark login ends", self._drop_here)
 
     @cached_property
-    def grants(self) -> "Grants":
+    def grants(self) -> Grants:
         from agent.lark.grants import Grants
 
         return Grants(self.resources)

@@ -33,7 +33,7 @@ REFRESH_SECONDS = 300.0  # also how long a person's own connection stays open un
 State = Literal["connecting", "up", "idle", "down"]
 
 
-async def session_class() -> "type[Session]":
+async def session_class() -> type[Session]:
     return cast("type[Session]", (await imported("agent.mcp.session", "MCP", "mcp", ImportError)).Session)
 
 
@@ -90,7 +90,7 @@ class Link:
         self.state = "idle"
         return True
 
-    async def _serve(self, session: "Session") -> None:
+    async def _serve(self, session: Session) -> None:
         patience = self._resources.settings().mcp.connect_timeout
         async with asyncio.timeout(patience) as connecting, session.opened():
             await self._list(session)
@@ -112,7 +112,7 @@ class Link:
             finally:
                 self._session = None
 
-    async def _list(self, session: "Session") -> None:
+    async def _list(self, session: Session) -> None:
         if (listing := await session.tools()) != self.catalogue.listing:
             await self.know(listing)
             with suppress(Unavailable):
@@ -124,7 +124,7 @@ class Link:
         self._settled.set()
         self._settled = asyncio.Event()
 
-    async def _connected(self) -> "Session":
+    async def _connected(self) -> Session:
         if not self._session or self._session.lost:
             self._wanted.set()
             await self._settled.wait()

@@ -32,7 +32,7 @@ def to_result(answer: dict[str, Any], folders: Folders, hidden: list[str]) -> Re
             path = f"{MOUNT}/workspace/mcp/{secrets.token_hex(3)}-{_name(item, hidden)}"
             try:
                 folders.write(path, redacted(base64.b64decode(encoded), hidden))
-            except (ValueError, OSError):  # the call has run, so the rest of its result must still be given
+            except ValueError, OSError:  # the call has run, so the rest of its result must still be given
                 parts.append("[A file was damaged, or could not be saved]")
                 continue
             saved.append(path)

@@ -112,7 +112,7 @@ class Server(Block):
         """The secrets that each person must set to use it."""
         return {name for value in (*self.env.values(), *self.headers.values()) for name in PERSONAL.findall(value)}
 
-    def with_secrets(self, secrets: dict[str, str]) -> "Server":
+    def with_secrets(self, secrets: dict[str, str]) -> Server:
         def fill(values: dict[str, str]) -> dict[str, str]:
             return {key: PERSONAL.sub(lambda match: secrets[match[1]], value) for key, value in values.items()}
 

@@ -114,7 +114,7 @@ class Session:
                     with sender:
                         async for message in incoming:
                             await sender.send(message)
-                except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+                except anyio.BrokenResourceError, anyio.ClosedResourceError:
                     pass  # we are the ones who are closing
                 self._lose()
 

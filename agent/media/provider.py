@@ -4,7 +4,7 @@ import asyncio
 import base64
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -20,7 +20,6 @@ MAX_VIDEO_BYTES = 200 << 20
 POLL_SECONDS = 5.0
 _MAX_ERROR_CHARACTERS = 500
 _PATIENT = aiohttp.ClientTimeout(sock_connect=10)  # a picture can take minutes, and `timeout` bounds the whole
-Reply = TypeVar("Reply", bound=BaseModel)
 Reference = tuple[bytes, str]  # a picture, and whether it is png, jpeg or webp
 
 
@@ -103,7 +102,7 @@ class Client:
         except TimeoutError:
             raise ToolError(f"The provider did not finish within {self._provider.timeout:g} seconds") from None
 
-    async def _ask(self, shape: type[Reply], method: str, path: str, **body: Any) -> Reply:
+    async def _ask[Reply: BaseModel](self, shape: type[Reply], method: str, path: str, **body: Any) -> Reply:
         data = await self._request(method, self._base + path, MAX_IMAGE_BYTES, **body)
         try:
             return await asyncio.to_thread(shape.model_validate_json, data)

@@ -36,7 +36,7 @@ def _format(data: bytes, signatures: Mapping[str, bytes], what: str) -> str:
     raise ToolError(f"{what} is not a {' or '.join(signatures)} file")
 
 
-def _references(folders: Folders, paths: Sequence[str]) -> list["Reference"]:
+def _references(folders: Folders, paths: Sequence[str]) -> list[Reference]:
     found, room = [], MAX_REFERENCE_BYTES
     for path in paths:
         try:
@@ -66,7 +66,7 @@ class Media(Toolset):
         return tool(read_only=False, parallel=True)(self.generate_image), tool(read_only=False)(self.generate_video)
 
     @asynccontextmanager
-    async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> AsyncIterator["Client"]:
+    async def _client(self, context: Context, provider: Provider | None, usual_price: float) -> AsyncIterator[Client]:
         """Charges first, since a result that is abandoned is billed all the same."""
         from agent.media.provider import Client
 

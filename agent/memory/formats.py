@@ -135,7 +135,7 @@ def _from_json(text: str) -> Iterator[tuple[int, Item]]:
             value, end = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             raise BadFile(error.lineno, f"this is not JSON: {error.msg}") from None
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise BadFile(line, "this JSON is nested too deeply, or has too long a number") from None
         if isinstance(value, dict):
             value = next((value[key] for key in _LIST_KEYS if isinstance(value.get(key), list)), value)
@@ -155,7 +155,7 @@ def _item(value: object, line: int) -> Item:
     try:
         time = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
         seconds = time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp()
-    except (ValueError, TypeError, OverflowError, OSError):
+    except ValueError, TypeError, OverflowError, OSError:
         raise BadFile(line, f"{str(when)[:40]!r} is not a time such as 2026-05-01T09:30:00Z") from None
     return Item(text, fields.get("core") is True, seconds)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import batched
 
 import aiohttp
 import orjson
@@ -70,7 +71,7 @@ async def embed(
         return vectors, int((answer.get("usage") or {}).get("prompt_tokens") or estimate("".join(texts)))
     except (aiohttp.ClientError, TimeoutError) as error:
         raise EmbeddingError(f"the embedding server did not answer ({type(error).__name__})") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise EmbeddingError("the embedding server's answer is not a vector for each text") from None
 
 
@@ -123,8 +124,8 @@ class Meaning:
         db = self._resources.db
         stored = await db.read(memory.vectors_of, audience, settings.model, MOST_VECTORS)
         lacking = [fact for fact, vector in stored.items() if not vector]
-        for start in range(0, len(lacking), BATCH):
-            if facts := await db.read(memory.get, audience, lacking[start : start + BATCH]):
+        for some in batched(lacking, BATCH):
+            if facts := await db.read(memory.get, audience, some):
                 if not (vectors := await self._embed(settings, [fact.text for fact in facts], BATCH_SECONDS, meter)):
                     return
                 by_id = {fact.id: vector for fact, vector in zip(facts, vectors, strict=True)}

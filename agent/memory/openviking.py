@@ -32,7 +32,7 @@ class OpenViking:
             yield self._client
         except (OpenVikingError, httpx.HTTPError) as error:
             raise ServiceError(f"OpenViking failed ({type(error).__name__})") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise ServiceError("OpenViking's answer makes no sense") from None
 
     def _uri(self, shelf: int, fact: int) -> str:

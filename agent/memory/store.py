@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from heapq import nlargest
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cachetools import LRUCache
 from sqlalchemy import Connection
@@ -20,7 +20,6 @@ from storage.memory import Draft, Fact
 from storage.memory_audience import Audience, Shelf, revision, shelves_of
 from storage.sqlite import Sqlite
 
-T = TypeVar("T")
 QUERY_CHARACTERS = 1000
 QUERY_TERMS = 100
 CANDIDATES = 30
@@ -63,7 +62,7 @@ class Store:
                 self._views[audience] = view
         return view
 
-    async def _change(self, audience: Audience, change: Callable[[Connection], T]) -> T:
+    async def _change[T](self, audience: Audience, change: Callable[[Connection], T]) -> T:
         async def write() -> T:
             try:
                 result = await self._db.write(change)

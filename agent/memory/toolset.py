@@ -26,7 +26,6 @@ from agent.settings import Sections
 from agent.tokens import estimate
 from agent.toolset import Diagnosis, Offer, Resources, Scope, Toolset
 from agent.transcript import note_entry
-from agent.waiting import within
 from storage import memory_past
 from storage.memory import Fact
 from storage.memory_audience import Audience, switch
@@ -188,7 +187,7 @@ async def _check_service(settings: ServiceSettings, http: aiohttp.ClientSession)
     try:
         remote = connect(settings, http)
         try:
-            await within(CHECK_SECONDS, remote.search([0], "hello", 1))
+            await asyncio.wait_for(remote.search([0], "hello", 1), CHECK_SECONDS)
         finally:
             await remote.close()
     except (ServiceError, TimeoutError) as error:

@@ -132,7 +132,7 @@ class CompatibleChat(BaseChatModel):
         chunks = (
             self._read(cast(list[BaseMessage], input), **kwargs) if direct else super().astream(input, config, **kwargs)
         )
-        async with aclosing(cast(AsyncGenerator[BaseMessage, None], chunks)):
+        async with aclosing(cast(AsyncGenerator[BaseMessage], chunks)):
             async for chunk in chunks:
                 yield chunk
 
@@ -155,7 +155,7 @@ class CompatibleChat(BaseChatModel):
 
     async def _read(
         self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
-    ) -> AsyncGenerator[AIMessageChunk, None]:
+    ) -> AsyncGenerator[AIMessageChunk]:
         options = self.options
         kwargs |= kwargs.pop("extra_body", {})
         if "max_tokens" in kwargs and options.is_openai:

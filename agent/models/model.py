@@ -137,12 +137,12 @@ class Model:
         tools: Toolbox | None,
         patience: float,
         keys: Mapping[str, Any] | None = None,
-    ) -> AsyncGenerator[AIMessage, None]:
+    ) -> AsyncGenerator[AIMessage]:
         """One request. Whatever goes wrong in it becomes a ModelError that holds no secret."""
         deadline = time.monotonic() + LONGEST_ANSWER
         try:
             chunks = self._with(tools).astream(messages, **self._request_keys, **(keys or {}))
-            async with aclosing(cast(AsyncGenerator[AIMessage, None], chunks)):
+            async with aclosing(cast(AsyncGenerator[AIMessage], chunks)):
                 while True:
                     async with asyncio.timeout(min(patience, deadline - time.monotonic())):
                         chunk = await anext(chunks, None)

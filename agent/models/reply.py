@@ -75,7 +75,7 @@ def _parse(raw: dict[str, Any]) -> Call:
     try:
         args = raw["args"] if isinstance(raw["args"], dict) else orjson.loads((raw["args"] or "").strip() or "{}")
         orjson.dumps([[[[args]]]])  # orjson reads deeper nesting than it writes, and a row adds some
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+    except orjson.JSONDecodeError, orjson.JSONEncodeError:
         args = None
     if isinstance(args, dict):
         call["args"] = args

@@ -19,7 +19,7 @@ MAX_ANSWER_BYTES = 128 << 20
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 _BURST_BYTES = 1 << 15
 _MAX_ERROR_BYTES = 1 << 16
-_reading: WeakSet["_Answer"] = WeakSet()
+_reading: WeakSet[_Answer] = WeakSet()
 _ROLES = {"human": "user", "system": "system"}
 
 

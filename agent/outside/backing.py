@@ -88,7 +88,7 @@ async def _post(turn: Turn, text: str) -> None:
         await turn.record([assistant_entry(text)], text=text)
 
 
-async def _outcome(turn: Turn, name: str, session: "Session", text: str) -> Outcome:
+async def _outcome(turn: Turn, name: str, session: Session, text: str) -> Outcome:
     if request := session.request:
         await _post(turn, text)
         call = {"name": "outside_permission", "args": {"agent": name, **request.action}}

@@ -20,7 +20,6 @@ from agent.mcp.redaction import redacted, spellings
 from agent.outside.notices import Trouble, later
 from agent.outside.process import GRACE_SECONDS, running
 from agent.outside.settings import OutsideAgent
-from agent.waiting import within
 
 START_SECONDS = 120  # npx may have to download it
 FRAME_SECONDS = 0.05
@@ -40,7 +39,7 @@ class Request:
 
 
 @asynccontextmanager
-async def opened(name: str, agent: OutsideAgent, root: Path) -> AsyncIterator["Session"]:
+async def opened(name: str, agent: OutsideAgent, root: Path) -> AsyncIterator[Session]:
     # Not the workspace: sandboxed code could leave settings there that make the agent run commands.
     own = root / "outside" / name
     for folder in (root, own, *(root / area for area in AREAS)):
@@ -122,7 +121,7 @@ class Session:
         if self._task:
             self._task.cancel()
         with suppress(ConnectionError, TimeoutError):
-            await within(GRACE_SECONDS, self._connection.close())
+            await asyncio.wait_for(self._connection.close(), GRACE_SECONDS)
 
     async def cancel(self) -> bool:
         """End the task in hand, if there is one. False if the agent goes on with it."""
@@ -166,7 +165,7 @@ class Session:
                 if self._doing or not self._text.tell():
                     turn.working([f"{self._name}: {self._doing}" if self._doing else self._name])
                 await asyncio.wait([self._task], timeout=FRAME_SECONDS)
-                await within(silence, self._stirred.wait())
+                await asyncio.wait_for(self._stirred.wait(), silence)
             else:
                 self._task.result()
         text, self._text = self._text.getvalue(), io.StringIO()

@@ -34,7 +34,7 @@ def is_steered(sources: Iterable[str]) -> bool:
 
 
 class Sessions:
-    def __init__(self, resources: Resources, kept: Kept["Session"]) -> None:
+    def __init__(self, resources: Resources, kept: Kept[Session]) -> None:
         self.resources, self._db, self.kept = resources, resources.db, kept
         self._workspaces: dict[int, str] = {}
         self._watchers: set[asyncio.Task[None]] = set()
@@ -49,21 +49,21 @@ class Sessions:
         """Whether another person, or text from outside, may have had a part in what our model wrote in this thread."""
         return turn.group or is_steered(await self._db.read(outside.marked, turn.thread_id, UNTRUSTED))
 
-    def find(self, turn: Turn, name: str, settings: OutsideSettings) -> "Session | None":
+    def find(self, turn: Turn, name: str, settings: OutsideSettings) -> Session | None:
         """Its running session, unless its settings have been edited since."""
         if (session := self.kept.get(key := key_for(turn, name))) and session.agent != settings.agents.get(name):
             self.kept.drop(*key)
             return None
         return session
 
-    def waiting(self, turn: Turn, name: str, settings: OutsideSettings, token: str) -> "Request | None":
+    def waiting(self, turn: Turn, name: str, settings: OutsideSettings, token: str) -> Request | None:
         request = session.request if (session := self.find(turn, name, settings)) else None
         return request if request and request.token == token else None
 
     @asynccontextmanager
     async def use(
         self, turn: Turn, name: str, settings: OutsideSettings, *, token: str = "", allowed: bool = False
-    ) -> AsyncIterator["Session"]:
+    ) -> AsyncIterator[Session]:
         """With a `token` it first answers that request. /stop or a failure ends the process."""
         module = await imported("agent.outside.session", "An outside agent", "acp", ToolError)
         agent, key = settings.agents[name], key_for(turn, name)
@@ -82,7 +82,7 @@ class Sessions:
             self._watchers.add(task := asyncio.create_task(self._watch(turn.requester.conversation_id, key, request)))
             task.add_done_callback(self._watchers.discard)
 
-    async def _watch(self, conversation_id: int, key: Key, request: "Request") -> None:
+    async def _watch(self, conversation_id: int, key: Key, request: Request) -> None:
         """No turn runs while a request waits, so /stop only voids its row, perhaps from another process."""
         while not (await asyncio.wait([request.allowed], timeout=LOOK_SECONDS))[0]:
             with suppress(Unavailable):

@@ -30,7 +30,7 @@ class Outside(Keeping):
         super().__init__(resources, Kept(lambda session: session.alive(), _all_in_use))
 
     @cached_property
-    def _delegating(self) -> "Delegating":
+    def _delegating(self) -> Delegating:
         from agent.outside.delegating import Delegating
         from agent.outside.sessions import Sessions
 

@@ -70,9 +70,11 @@ class Bubblewrap(Sandbox):
             info, reported = process.pipe(stack)
             passed = [reported]
             for path, text in _ACCOUNTS.items():
-                passed.append(descriptor := os.memfd_create(path))
+                descriptor, writing = os.pipe()  # some builds of Python have no memfd_create
+                passed.append(descriptor)
                 stack.callback(os.close, descriptor)
-                os.pwrite(descriptor, text.encode(), 0)
+                with os.fdopen(writing, "w") as pipe:
+                    pipe.write(text)
                 arguments += ["--file", str(descriptor), path]
             for folder in ("/proc", "/dev", "/"):
                 arguments += ["--remount-ro", folder]
@@ -97,6 +99,6 @@ class _Watch:
             if proc.samefile("/proc"):
                 return ""  # it is still being set up
             running = [path for path in proc.iterdir() if path.name.isdecimal()]
-        except (orjson.JSONDecodeError, OSError):  # not begun yet, or over
+        except orjson.JSONDecodeError, OSError:  # not begun yet, or over
             return ""
         return guest.excess(running, self._settings.processes, self._settings.memory_mb)

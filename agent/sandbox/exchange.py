@@ -25,7 +25,7 @@ class Broken(Exception):
 
 
 def heed_cancellation() -> None:
-    """E2B's client can lose one, in Python 3.11's `wait_for`, and the others can turn one into an error."""
+    """The providers' clients can turn one into an error."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 
@@ -106,7 +106,7 @@ class Exchange:
         del self._heard[: end + 1]
         try:
             return json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Broken(text[:300].decode(errors="replace")) from None
 
 

@@ -36,7 +36,7 @@ class SandboxSettings(Section):
     keep_free_mb: int = Field(default=512, ge=0)  # of the disk, so that messages can still be stored
     output_mb: int = Field(default=8, ge=1, le=32)
     # The rest is for docker, kubernetes and e2b.
-    image: str = Field(default="docker.io/library/python:3.13-slim", min_length=1)
+    image: str = Field(default="docker.io/library/python:3.15-slim", min_length=1)
     max_sandboxes: int = Field(default=8, ge=1)  # in each Hubbub process; further commands wait
     idle_seconds: float = Field(default=600, ge=0)
     sync_mb: int = Field(default=1024, ge=1)  # all of a thread's files, where they are copied

@@ -24,6 +24,7 @@ MAX_BYTES = 25 << 20  # OpenAI's limit
 RETRIES = 2
 OPENAI = URL("https://api.openai.com/v1")
 _SUFFIXES = (".ogg", ".oga", ".opus", ".mp3", ".m4a", ".wav", ".flac", ".aac", ".amr", ".silk")
+_KNOWN_AS = {".opus": ".ogg", ".oga": ".ogg", ".weba": ".webm"}
 
 
 class SpeechError(Exception):
@@ -99,8 +100,8 @@ class Transcriber:
 
 
 def _file_name(name: str, mime: str) -> str:
-    """OpenAI goes by the suffix, and knows Ogg only as .ogg."""
+    """OpenAI goes by the suffix, and knows only one for each format."""
     if (suffix := posixpath.splitext(name)[1].lower()) not in (*_SUFFIXES, ".mp4", ".webm"):
         kind = mime.partition(";")[0].strip()
         suffix = mimetypes.guess_extension(kind) or f".{kind.rpartition('/')[2].removeprefix('x-')}"
-    return f"audio{'.ogg' if suffix in ('.opus', '.oga') else suffix}"
+    return f"audio{_KNOWN_AS.get(suffix, suffix)}"

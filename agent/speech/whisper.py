@@ -21,7 +21,7 @@ def _samples(audio: bytes) -> bytearray:
                 samples += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(frame))
                 if len(samples) > 4 * _RATE * 60 * MAX_MINUTES:
                     raise apart.Refused(f"the recording is longer than {MAX_MINUTES} minutes")
-    except (av.FFmpegError, IndexError):
+    except av.FFmpegError, IndexError:
         raise apart.Refused("the recording is damaged or in an unknown format") from None
     return samples
 

@@ -26,9 +26,9 @@ class ToolError(Exception):
 class Context(NamedTuple):
     folders: Folders
     output_tokens: int  # the longest result that suits the model's window
-    scope: "Scope"
-    delegate: Callable[[str], Awaitable["Result"]]  # runs a sub-agent
-    hooks: Sequence["Hook[ToolCall, Result]"] = ()
+    scope: Scope
+    delegate: Callable[[str], Awaitable[Result]]  # runs a sub-agent
+    hooks: Sequence[Hook[ToolCall, Result]] = ()
 
 
 class ShownImage(NamedTuple):

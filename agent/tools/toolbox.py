@@ -39,7 +39,7 @@ def rule_for(rules: dict[str, Policy], name: str) -> Policy | None:
 
 
 @lru_cache(64)
-def toolbox(tools: tuple[Tool, ...], rules: tuple[tuple[str, Policy], ...]) -> "Toolbox":
+def toolbox(tools: tuple[Tool, ...], rules: tuple[tuple[str, Policy], ...]) -> Toolbox:
     return Toolbox(tools, dict(rules))
 
 

@@ -49,7 +49,7 @@ async def bounded(settings: WebSettings) -> AsyncIterator[None]:
         raise WebError(f"There was no complete answer within {settings.timeout:g} seconds") from None
     except aiohttp.ClientSSLError:
         raise WebError("The server's TLS certificate or set-up is not valid") from None
-    except (aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError):
+    except aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError:
         raise WebError("The proxy is down, or refused the request") from None
     except (aiohttp.ClientError, ValueError) as error:  # their texts quote the far end, or a proxy's password
         raise WebError(f"The request failed with {type(error).__name__}") from None

@@ -66,7 +66,7 @@ async def checked_addresses(url: URL, settings: WebSettings, *, proxied: bool) -
     else:
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
+        except OSError, UnicodeError:
             hint = ". If only the proxy can look up names, an admin can set web.proxy_resolves" * proxied
             raise WebError(f"That host was not found{hint}") from None
         addresses = [ip_address(where[0]) for *_, where in found]

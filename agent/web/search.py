@@ -126,7 +126,7 @@ async def _ask(api: Api, query: str, settings: WebSettings, http: aiohttp.Client
         body = await body_of(response, settings)
     try:
         return _hits(api.rows(orjson.loads(body)), "url", api.snippet)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise WebError(f"The answer from {chosen.provider} holds no search results") from None
 
 

@@ -112,7 +112,7 @@ class Api:
             raw = await response.read()
         try:
             answer: Json = {**orjson.loads(raw)}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise UnknownOutcome(f"HTTP {response.status} came from something other than DingTalk") from None
         if response.status == 200 and not answer.get("errcode"):  # the old host fails with HTTP 200
             return answer

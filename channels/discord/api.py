@@ -52,7 +52,7 @@ def _classify(response: aiohttp.ClientResponse, body: bytes) -> ChannelError:
     try:
         answer = orjson.loads(body)
         reason, wait = f"Discord says: {answer['message']}", float(answer.get("retry_after", 0))
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         failure = http_failure("a gateway in Discord's place", status, response.headers.get("Retry-After", ""))
         return RetryLater(str(failure)) if isinstance(failure, Rejected) else failure  # no fault of this message
     if status == 401:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import batched
 
 from discord import AllowedMentions, MessageFlags
 
@@ -45,5 +46,5 @@ def message(document: Document, buttons: Sequence[Button] = ()) -> Json:
         {"type": 2, "style": 2, "label": button.label, "custom_id": f"{index}:{button.command}"}  # ids must differ
         for index, button in enumerate(buttons[: ROW * ROW])
     ]
-    rows = [{"type": 1, "components": keys[start : start + ROW]} for start in range(0, len(keys), ROW)]
+    rows = [{"type": 1, "components": row} for row in batched(keys, ROW)]
     return NO_PINGS | {"content": text(document), "components": rows, "flags": MessageFlags(suppress_embeds=True).value}

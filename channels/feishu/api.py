@@ -68,7 +68,7 @@ async def _answer(response: aiohttp.ClientResponse) -> Json:
     try:
         answer: Json = orjson.loads(await response.read())
         code = int(answer["code"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UnknownOutcome(f"HTTP {response.status} came from something other than Feishu: check domain") from None
     if not code:
         return answer

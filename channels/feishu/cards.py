@@ -21,7 +21,7 @@ class Handle(NamedTuple):
         return f"{self.message_id} {self.card_id} {self.sequence}"
 
     @classmethod
-    def read(cls, text: str) -> "Handle":
+    def read(cls, text: str) -> Handle:
         message_id, card_id, sequence = text.split()
         return cls(message_id, card_id, int(sequence))
 

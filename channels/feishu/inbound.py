@@ -72,7 +72,7 @@ def from_press(header: Json, event: Json) -> Inbound | None:
     )
 
 
-def _heard(message: Json, body: "_Body", sender: Sender, *, group: bool) -> Inbound:
+def _heard(message: Json, body: _Body, sender: Sender, *, group: bool) -> Inbound:
     topic = message.get("thread_id") or ""
     bundle = body.unsupported == BUNDLE
     parent = message["message_id"] if bundle else message.get("parent_id")
@@ -97,7 +97,7 @@ def _mentions(message: Json) -> list[Json]:
     return message.get("mentions") or []
 
 
-def _stored_body(item: Json, me: str, app_id: str) -> "_Body":
+def _stored_body(item: Json, me: str, app_id: str) -> _Body:
     """Unlike an event, it may name the bot by its app."""
     mentions = {m["key"]: (me if m["id"] == app_id else m["id"], m["name"]) for m in _mentions(item)}
     body = _Body(item["message_id"], me, mentions)

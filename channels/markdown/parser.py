@@ -1,7 +1,5 @@
 """From Markdown to a Document."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -41,7 +41,7 @@ class Event(NamedTuple):
 def verified(raw: object) -> Event | None:
     try:
         event = sdk.Event.from_json(orjson.dumps(raw).decode())
-    except (sdk.NostrSdkError, orjson.JSONEncodeError):
+    except sdk.NostrSdkError, orjson.JSONEncodeError:
         return None
     return _read(event) if event.verify() else None
 
@@ -65,7 +65,7 @@ def display_name(profile: Event) -> str:
     try:
         fields = orjson.loads(profile.content)
         return str(fields.get("display_name") or fields.get("name") or "")[:100]
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return ""
 
 
@@ -73,7 +73,7 @@ def declares_bot(profile: Event) -> bool:
     """NIP-24's flag."""
     try:
         return orjson.loads(profile.content).get("bot") is True
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return False
 
 

@@ -56,7 +56,7 @@ class Blossom:
             chunks = self._fetch(URL(address), sha256, guarded)
             async for chunk in _decrypted(chunks, bytes.fromhex(key), bytes.fromhex(nonce)) if key else chunks:
                 yield chunk
-        except (ValueError, InvalidTag):
+        except ValueError, InvalidTag:
             raise Rejected("the file's address or key is wrong") from None
 
     async def _fetch(self, url: URL, sha256: str, guarded: Guarded) -> AsyncIterator[bytes]:
@@ -88,7 +88,7 @@ class Blossom:
                 answer = await response.read()
         try:
             return str(orjson.loads(answer)["url"]), mime, sha256
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise Rejected("the answer did not come from a Blossom server") from None
 
     def _permit(self, verb: str, sha256: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import batched
 
 from aiolimiter import AsyncLimiter
 from cachetools import TTLCache
@@ -172,8 +173,8 @@ class Watch:
     async def _store(self, messages: Sequence[Inbound | None], heard: float = 0) -> None:
         oldest = max(self._first, time.time() - FURTHEST_SECONDS)
         fresh = [message for message in messages if message and message.sent_at >= oldest]
-        for start in range(0, len(fresh), BATCH):
-            await self._commit(await self._with_bots_marked(fresh[start : start + BATCH]), heard)
+        for some in batched(fresh, BATCH):
+            await self._commit(await self._with_bots_marked(some), heard)
 
     async def _with_bots_marked(self, messages: Sequence[Inbound]) -> list[Inbound]:
         """Or two bots that are open to everyone would answer each other for ever."""

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import aiohttp
 import orjson
@@ -19,7 +18,6 @@ from channels.nostr.relay import Relay, connect, describe
 from channels.transport import task_group
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 REJOIN_SECONDS = 15.0  # the hub reconnects whole channels, so one relay among several is brought back here
 CONNECTING_SECONDS = 3.0
@@ -35,7 +33,7 @@ def summary(errors: Sequence[ChannelError]) -> ChannelError:
     return (BadCredentials if all(isinstance(error, BadCredentials) for error in errors) else Rejected)(reason)
 
 
-async def first_success(attempts: Iterable[Awaitable[T]]) -> T:
+async def first_success[T](attempts: Iterable[Awaitable[T]]) -> T:
     tasks, errors = [asyncio.ensure_future(attempt) for attempt in attempts], []
     try:
         for next_done in asyncio.as_completed(tasks):

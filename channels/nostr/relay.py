@@ -77,7 +77,7 @@ async def describe(http: aiohttp.ClientSession, url: str) -> About:
 
 
 @asynccontextmanager
-async def connect(http: aiohttp.ClientSession, url: str, signer: Signer) -> AsyncIterator["Relay"]:
+async def connect(http: aiohttp.ClientSession, url: str, signer: Signer) -> AsyncIterator[Relay]:
     socket = await open_socket(http, url, web_address(url), heartbeat=PING_SECONDS)
     relay = Relay(url, socket, signer)
     reading = asyncio.create_task(relay.read())

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
@@ -18,7 +17,6 @@ from channels.slack.api import Api, Json, TooMany
 from channels.slack.inbound import Post, Reader, is_group, parsed
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 HOLD_SECONDS = 10.0  # the longest that a live message waits for the older ones in its chat
 OVERLAP_SECONDS = 60  # events arrive a little out of order, and repeats are dropped anyway
@@ -128,7 +126,7 @@ class CatchUp:
         except TooMany as error:
             log.warning("Catching up was cut short: %s", error)
 
-    async def _patiently(self, read: Callable[[], Awaitable[list[T]]]) -> list[T]:
+    async def _patiently[T](self, read: Callable[[], Awaitable[list[T]]]) -> list[T]:
         passing = (RetryLater, UnknownOutcome)
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(passing), wait=_pause, stop=stop_after_attempt(ATTEMPTS), reraise=True

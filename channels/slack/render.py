@@ -2,6 +2,7 @@
 
 import html
 import re
+from itertools import batched
 
 from channels.markdown import Document, Prose, to_markdown, to_text
 from channels.messages import Button
@@ -50,8 +51,7 @@ def content(document: Document, buttons: tuple[Button, ...] = (), plain: bool = 
         blocks: list[Json] = [{"type": "rich_text", "elements": [section]}]
     else:
         blocks = [{"type": "markdown", "text": markdown(document)}]
-    for start in range(0, len(buttons), BUTTONS_PER_BLOCK):
-        row = enumerate(buttons[start : start + BUTTONS_PER_BLOCK], start)
+    for row in batched(enumerate(buttons), BUTTONS_PER_BLOCK):
         blocks.append({"type": "actions", "elements": [_button(number, button) for number, button in row]})
     return {"text": html.escape(text[:NOTIFICATION_LENGTH], quote=False), "blocks": blocks, **NO_UNFURLING}
 

@@ -23,7 +23,7 @@ class Frame(NamedTuple):
 
 
 Frames = asyncio.Queue[Frame | Exception]
-_open: dict[tuple[str, str], "Socket"] = {}  # by server and app token
+_open: dict[tuple[str, str], Socket] = {}  # by server and app token
 
 
 @contextmanager
@@ -78,7 +78,7 @@ class Socket:
     def _route(self, wire: aiohttp.ClientWebSocketResponse, message: aiohttp.WSMessage) -> None:
         try:
             content = message.json()
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             content = None
         match content:
             case {"envelope_id": _}:

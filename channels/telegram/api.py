@@ -60,7 +60,7 @@ def _classify(status: int, body: bytes) -> ChannelError:
     try:
         answer = orjson.loads(body)
         description, details = str(answer["description"]), answer.get("parameters") or {}
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return passing(f"a proxy or gateway answered HTTP {status} in place of Telegram")
     if "migrate_to_chat_id" in details:
         return ChatMoved(str(details["migrate_to_chat_id"]))

@@ -66,7 +66,7 @@ class Api:
                 raise
             except TimeoutError:
                 raise Overdue("WeChat stopped answering") from None
-            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            except json.JSONDecodeError, UnicodeDecodeError, RecursionError:
                 answer = None
         if not isinstance(answer, dict):
             raise UnknownOutcome("the answer did not come from an iLink server: check api_base")

@@ -63,7 +63,7 @@ async def download(http: aiohttp.ClientSession, cdn: str, file: Attachment) -> A
             yield padding.update(cipher.update(chunk)) if cipher else chunk
         if cipher:
             yield cipher.finalize() + padding.finalize()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise Rejected("WeChat sent a damaged file, link or key") from None
 
 

@@ -66,7 +66,7 @@ class Connection:
         self._reading = asyncio.create_task(self._read())
 
     @classmethod
-    async def open(cls, http: aiohttp.ClientSession, url: str, bot_id: str, secret: str) -> "Connection":
+    async def open(cls, http: aiohttp.ClientSession, url: str, bot_id: str, secret: str) -> Connection:
         """This evicts whoever held the bot's socket."""
         address = URL(url).with_path(URL(url).path, keep_query=True)  # a proxy may pass an empty path on as it is
         self = cls(await open_socket(http, "WeCom", address))
@@ -122,7 +122,7 @@ class Connection:
     def _dispatch(self, message: aiohttp.WSMessage) -> None:
         try:
             frame = message.json()
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             frame = None
         match frame:
             case {"body": {"event": {"eventtype": "disconnected_event"}}}:

@@ -26,8 +26,7 @@ def build(hub: Hub) -> FastAPI:
     app = FastAPI(
         title="Hubbub",
         version=version("hubbub"),
-        docs_url=None,
-        redoc_url=None,
+        docs=None,
         openapi_url="/api/openapi.json",
         telemetry={"tracing": False, "metrics": False, "logs": False},  # or a tracer would get our sign-in links
     )

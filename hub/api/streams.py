@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import TypeVar
 
 import orjson
 from pydantic import BaseModel
@@ -11,11 +10,10 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-T = TypeVar("T")
 PING_SECONDS = 15  # proxies close a connection that stays silent
 
 
-async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
+async def while_connected[T](receive: Receive, work: Awaitable[T]) -> T:
     """Cancels the work and raises ClientDisconnect if the client goes away."""
 
     async def hung_up() -> None:

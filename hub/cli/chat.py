@@ -57,7 +57,7 @@ def converse(home: Home, first: str, chat: str) -> None:
         while True:
             try:
                 text, first = first or input("> "), ""
-            except (EOFError, KeyboardInterrupt):
+            except EOFError, KeyboardInterrupt:
                 console.print()
                 return
             if text.strip():
@@ -68,7 +68,7 @@ def converse(home: Home, first: str, chat: str) -> None:
                     _follow(console, session.events(sent, session.send("/stop")))
 
 
-def _follow(console: "Console", events: "Iterator[Event]") -> None:
+def _follow(console: Console, events: Iterator[Event]) -> None:
     from rich.live import Live
     from rich.markdown import Markdown
 

@@ -11,8 +11,8 @@ import uvloop
 
 from hub.home import Home
 
-# Libraries that we need load these if they can, and never use them here: 6 MB.
-UNWANTED = ("rich", "pygments", "psutil", "opentelemetry")
+# Libraries that we need load these if they can, and never use them here: 10 MB.
+UNWANTED = ("rich", "pygments", "psutil", "opentelemetry", "charset_normalizer", "httpx2")
 
 
 def run(home: Home, only: str | None, port: int | None) -> None:

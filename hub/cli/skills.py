@@ -133,13 +133,13 @@ def _print(text: str) -> None:
     print(visible(text))
 
 
-def _settings() -> "Settings":
+def _settings() -> Settings:
     from hub.config.live import Config
 
     return Config(Home()).settings
 
 
-def _read(source: str, only: list[str] | None) -> "list[Bundle]":
+def _read(source: str, only: list[str] | None) -> list[Bundle]:
     from skills.sources import read_source
 
     _settings()  # which exports .env, where git's proxy and CA may be
@@ -160,7 +160,7 @@ def _switch(name: str, *, on: bool) -> None:
     print(f"{name} is {'enabled' if on else 'disabled'}.")
 
 
-def _examine(bundles: "Sequence[Bundle]", ask_model: bool) -> None:
+def _examine(bundles: Sequence[Bundle], ask_model: bool) -> None:
     """Print the findings, and fail on a critical one."""
     import asyncio
 
@@ -181,7 +181,7 @@ def _examine(bundles: "Sequence[Bundle]", ask_model: bool) -> None:
         raise SkillError(f"critical findings in {', '.join(blocked)}")
 
 
-async def _ask(bundle: "Bundle", settings: "Settings") -> "list[Finding]":
+async def _ask(bundle: Bundle, settings: Settings) -> list[Finding]:
     from agent.models import Models
     from agent.tools.skills.opinion import second_opinion
     from hub import logs

@@ -7,28 +7,27 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from functools import wraps
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Concatenate, Self
 
 from hub.client.calls import AsyncClient
 from hub.client.connection import HubbubError
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _blocking(method: Callable[Concatenate[AsyncClient, P], Awaitable[T]]) -> Callable[Concatenate["Client", P], T]:
+def _blocking[**P, T](
+    method: Callable[Concatenate[AsyncClient, P], Awaitable[T]],
+) -> Callable[Concatenate[Client, P], T]:
     @wraps(method)
-    def call(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client._wait(lambda: method(client._async, *args, **kwargs))
 
     return call
 
 
-def _iterating(
-    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
-) -> Callable[Concatenate["Client", P], Iterator[T]]:
+def _iterating[**P, T](
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T]],
+) -> Callable[Concatenate[Client, P], Iterator[T]]:
     @wraps(method)
-    def call(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+    def call(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         items = method(client._async, *args, **kwargs)  # its loop closes it, if it is dropped halfway
         while (item := client._wait(lambda: anext(items, None))) is not None:
             yield item
@@ -73,7 +72,7 @@ class Client:
         self._end()
         self._thread.join()
 
-    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
+    def _wait[T](self, work: Callable[[], Awaitable[T]]) -> T:
         async def run() -> T:
             return await work()
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from types import NoneType
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 import aiohttp
@@ -19,7 +19,6 @@ from hub.api.types.schedules import Action, Firing, Schedule
 from hub.api.types.skills import Skill
 from hub.client.connection import Connection, HubbubError, adapter, explained
 
-T = TypeVar("T")
 MOST_UPLOAD_BYTES = 100 << 20  # the service's limit, known here so that a huge file is never read
 
 
@@ -88,18 +87,18 @@ class AsyncClient:
         key = options.pop("key", "") or uuid.uuid4().hex
         return thread, {"text": text, "files": uploads, "key": key, "choices": options}
 
-    async def stream(self, text: str, **options: Unpack[Saying]) -> AsyncGenerator[Event, None]:
+    async def stream(self, text: str, **options: Unpack[Saying]) -> AsyncGenerator[Event]:
         """Say something, and get what happens, up to an `End`."""
         thread, body = await self._message(text, options)
         async with aclosing(self._events("POST", _path("threads", thread, "stream"), body)) as events:
             async for event in events:
                 yield event
 
-    def follow(self, run: Run) -> AsyncGenerator[Event, None]:
+    def follow(self, run: Run) -> AsyncGenerator[Event]:
         """A run's events from its start, whenever that was."""
         return self._events("GET", _path("threads", run.thread_id, "runs", run.id, "events"))
 
-    def _events(self, method: str, path: str, body: object = None) -> AsyncGenerator[Event, None]:
+    def _events(self, method: str, path: str, body: object = None) -> AsyncGenerator[Event]:
         resume: dict[str, str] = {}
         writing = False
 
@@ -182,7 +181,7 @@ class AsyncClient:
     async def clear_goal(self, thread: str) -> None:
         await self.chat("/goal clear", thread=thread)
 
-    async def _every(self, kind: type[Page[T]], path: str, **query: str) -> list[T]:
+    async def _every[T](self, kind: type[Page[T]], path: str, **query: str) -> list[T]:
         page = await self._call(kind, "GET", path, params=query)
         found = page.items
         while page.next:

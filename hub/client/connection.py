@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from pydantic import TypeAdapter
@@ -16,8 +16,7 @@ from hub.api.types.chat import Run
 from hub.client.embedded import local_service
 from hub.home import Home, StartError
 
-T = TypeVar("T")
-Reader = Callable[[aiohttp.ClientResponse], AsyncIterator[T]]
+type Reader[T] = Callable[[aiohttp.ClientResponse], AsyncIterator[T]]
 LOST = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError)
 PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 CONNECT_SECONDS = 10
@@ -93,9 +92,9 @@ class Connection:
             self._closed = True
             await self._held.aclose()
 
-    async def exchange(
+    async def exchange[T](
         self, read: Reader[T], method: str, path: str, *, repeatable: bool = False, **given: Any
-    ) -> AsyncGenerator[T, None]:
+    ) -> AsyncGenerator[T]:
         """What `read` makes of the response. A request that may have arrived is repeated only if that is harmless."""
         with explained():
             address, http, failures = URL(self._root + path, encoded=True), await self.open(), 0
@@ -118,7 +117,7 @@ class Connection:
                 await asyncio.sleep(PAUSES[failures])
                 http, failures = await self.open(failed=http), failures + 1
 
-    async def call(self, kind: type[T], method: str, path: str, **given: Any) -> T:
+    async def call[T](self, kind: type[T], method: str, path: str, **given: Any) -> T:
         async def read(response: aiohttp.ClientResponse) -> AsyncIterator[T]:
             yield adapter(kind).validate_json(await response.read() or "null")
 

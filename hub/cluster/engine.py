@@ -15,7 +15,6 @@ from dbos import DBOS, DBOSConfig
 from dbos._error import DBOSException
 from sqlalchemy import create_engine
 
-from agent.waiting import within
 from storage import engine
 from storage.postgres import CONNECT_SECONDS, IS_MEMBER, STATEMENT_SECONDS, Postgres
 
@@ -92,5 +91,5 @@ class Engine:
     async def close(self) -> None:
         self._closed = True
         with suppress(TimeoutError):
-            await within(STOP_SECONDS, asyncio.to_thread(DBOS.destroy, destroy_registry=True))
+            await asyncio.wait_for(asyncio.to_thread(DBOS.destroy, destroy_registry=True), STOP_SECONDS)
         self._sessions.dispose()

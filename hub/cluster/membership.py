@@ -66,7 +66,7 @@ class Membership(Seats):
             try:
                 async with asyncio.timeout(FROZEN_SECONDS):
                     await self._beat()
-            except (Unavailable, TimeoutError):
+            except Unavailable, TimeoutError:
                 self._troubled_at = time.monotonic()
             await set_within(BEAT_SECONDS, self._hurry)
 

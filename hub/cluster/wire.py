@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from agent.waiting import set_within, within
+from agent.waiting import set_within
 from hub.tasks import Background, back_off
 from storage.database import Unavailable
 from storage.news import MISSED
@@ -44,7 +44,7 @@ class Wire:
         session = await self._db.connect()
         try:
             session.add_termination_listener(lambda _: self._stirred.set())
-            await within(ANSWER_SECONDS, session.add_listener(CHANNEL, self._notified))
+            await asyncio.wait_for(session.add_listener(CHANNEL, self._notified), ANSWER_SECONDS)
         except BaseException:
             session.terminate()
             raise

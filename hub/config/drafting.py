@@ -72,7 +72,7 @@ async def offered_models(base_url: str, key: str) -> dict[str, int | None]:
                 each["id"]: each.get("context_length") or each.get("max_model_len") or each.get("meta", {}).get("n_ctx")
                 for each in (await response.json())["data"]
             }
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError, AttributeError):
+    except aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError, AttributeError:
         return {}  # the check that follows says what is wrong
 
 

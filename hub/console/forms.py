@@ -1,7 +1,7 @@
 """Reads a form as one of the API's types, and acts on it."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
@@ -12,7 +12,6 @@ from hub.api.errors import invalid
 from hub.console.rendering import redirect
 from hub.services.core import Problem
 
-M = TypeVar("M", bound=BaseModel)
 # In place of pydantic's own words, which are English and speak of types and patterns.
 _PLAINLY = dict.fromkeys(("missing", "string_too_short"), later("Fill this in.")) | {
     "string_too_long": later("Use at most {max_length} characters."),
@@ -22,7 +21,7 @@ _PLAINLY = dict.fromkeys(("missing", "string_too_short"), later("Fill this in.")
 }
 
 
-def parsed(kind: type[M], typed: Mapping[str, Any]) -> M:
+def parsed[M: BaseModel](kind: type[M], typed: Mapping[str, Any]) -> M:
     """An empty field is one that was left out. Raises a Problem that names the field."""
     try:
         return kind.model_validate({name: value for name, value in typed.items() if value != ""})

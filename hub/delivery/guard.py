@@ -21,7 +21,7 @@ def guarded(http: aiohttp.ClientSession, proxy: str | None) -> aiohttp.ClientSes
             raise Rejected(f"{url.host} is not a public address with TLS")
         try:
             found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port)
-        except (OSError, UnicodeError):
+        except OSError, UnicodeError:
             raise RetryLater(f"cannot resolve {url.host}") from None
         if not all(is_public(ip_address(address[0])) for *_, address in found):
             raise Rejected(f"{url.host} is not a public address")

@@ -113,7 +113,7 @@ def bring_servers(source: Source, target: Target) -> None:
     try:
         document = json.loads(file.read_bytes()) if file.exists() else {"mcpServers": {}}
         servers = dict(document["mcpServers"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         target.note(LEFT, f"mcpServers: {file} has comments or another layout. Paste them there, as they are")
         return
     for name, server in given.items():

@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 from collections.abc import AsyncIterator, Container, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -50,7 +50,7 @@ async def export(hub: Hub, actor: Actor, person_id: int) -> IO[bytes]:
 
 async def _written(hub: Hub, who: Subject) -> IO[bytes]:
     with ExitStack() as undo:
-        file = undo.enter_context(await asyncio.to_thread(hub.shop.files.temporary))
+        file = undo.enter_context(closing(await asyncio.to_thread(hub.shop.files.temporary)))
         archive = undo.enter_context(ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1))
         await _Export(hub, who, archive, await personal_words.find(hub.db, who)).write()
         await asyncio.to_thread(archive.close)

@@ -1,7 +1,7 @@
 """What a plug-in may add. It overrides what it needs, and the rest costs nothing."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, final
+from typing import TYPE_CHECKING, Any, ClassVar, final
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,14 +21,12 @@ if TYPE_CHECKING:
     from hub.turns.queue import Queue
     from hub.turns.turn import Workshop
 
-S = TypeVar("S", bound=BaseModel)
-
 
 class PluginSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Plugin(HubToolset, Generic[S]):
+class Plugin[S: BaseModel](HubToolset):
     settings_model: ClassVar[type[BaseModel]] = PluginSettings  # checks the entry's `config`
     channels: ClassVar[Mapping[str, type[Channel[Any]]]] = {}  # by platform
     tools: Sequence[Tool] = ()
@@ -59,7 +57,7 @@ class Plugin(HubToolset, Generic[S]):
         return getattr(cls, method) is not getattr(Plugin, method)
 
     @final
-    def attach(self, shop: "Workshop", queue: "Queue", config: "Config") -> None:
+    def attach(self, shop: Workshop, queue: Queue, config: Config) -> None:
         super().attach(shop, queue, config)
         for kind in ("turn", "model", "tool"):
             if self.overrides(method := f"around_{kind}"):

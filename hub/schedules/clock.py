@@ -59,7 +59,7 @@ def fire_due(db: Connection, moment: float, settings: ScheduleSettings, *, all_c
     return jobs
 
 
-def _between(job: Job, after: float, until: float) -> "takewhile[float]":
+def _between(job: Job, after: float, until: float) -> takewhile[float]:
     return takewhile(lambda due: due <= until, times_after(job.rule, after))
 
 
@@ -80,7 +80,7 @@ def fire(db: Connection, job: Job, due: float, occasion: str, preview_in: int | 
 
 
 class Clock:
-    def __init__(self, shop: "Workshop", settings: Callable[[], ScheduleSettings], wake: Callable[[Job], None]) -> None:
+    def __init__(self, shop: Workshop, settings: Callable[[], ScheduleSettings], wake: Callable[[Job], None]) -> None:
         self._shop, self._settings, self._wake = shop, settings, wake
         self._rang = asyncio.Event()
         self._timer: Any = None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import batched, groupby
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -40,7 +40,7 @@ POSTED = "[At {time} a scheduled job posted the next message in this chat.]"
 class Posts:
     """Methods that take a connection work in the caller's transaction. Call `committed` after it."""
 
-    def __init__(self, shop: "Workshop", config: "Config") -> None:
+    def __init__(self, shop: Workshop, config: Config) -> None:
         self._shop, self._config = shop, config
         self.chats: dict[Chat, object] = {}  # those with unsettled posts; each new post changes its chat's value
         self._news = asyncio.Event()
@@ -143,12 +143,12 @@ class Posts:
         blocked = {(post.account_id, post.chat): post.error for post in posts if post.delivery == "parked"}
         groups = [list(group) for _, group in groupby(posts, lambda post: (post.run_id, post.conversation_id))]
         ready = [each for each in groups if _is_over(each) or (each[0].state == "open" and _chat(each) in blocked)]
-        for start in range(0, len(ready), BATCH):
-            for told in await db.write(self._settle_all, ready[start : start + BATCH], blocked):
+        for some in batched(ready, BATCH):
+            for told in await db.write(self._settle_all, some, blocked):
                 self._shop.courier.wake(told)
         return bool(posts)
 
-    def _settle_all(self, db: Connection, groups: list[list[Post]], blocked: dict[Chat, str]) -> list[Conversation]:
+    def _settle_all(self, db: Connection, groups: Iterable[list[Post]], blocked: dict[Chat, str]) -> list[Conversation]:
         return [told for group in groups for told in self._settle(db, group, blocked.get(_chat(group), ""))]
 
     def _settle(self, db: Connection, group: list[Post], blocked_by: str) -> list[Conversation]:

@@ -98,7 +98,7 @@ class Runner:
             news = await sources.gather(self._shop, job, setting, positions, clock.now(), voice)
         except Refusal as refusal:
             reason, for_good = refusal.told(voice), isinstance(refusal, LostAccess)
-        except (StaleEpoch, Unavailable):
+        except StaleEpoch, Unavailable:
             raise
         except Exception as error:  # or the run would be tried for ever
             log.exception("job failed", job=job.id)

@@ -52,7 +52,7 @@ def _needs_approval(context: Context, arguments: Arguments) -> bool:
 
 
 class Schedules(HubToolset, Scheduler):
-    def attach(self, shop: Workshop, queue: "Queue", config: "Config") -> None:
+    def attach(self, shop: Workshop, queue: Queue, config: Config) -> None:
         super().attach(shop, queue, config)
         self._posts = Posts(shop, config)
         self.clock = Clock(shop, lambda: config.settings.schedules, self._wake)
@@ -72,13 +72,13 @@ class Schedules(HubToolset, Scheduler):
         queue.jobs = self
 
     @cached_property
-    def _runner(self) -> "Runner":
+    def _runner(self) -> Runner:
         from hub.schedules.running import Runner
 
         return Runner(self.shop, self.queue, self.config, self._posts)
 
     @cached_property
-    def _manager(self) -> "Manager":
+    def _manager(self) -> Manager:
         from hub.schedules.managing import Manager
 
         return Manager(self.shop, self.queue, self.config, self._wake)

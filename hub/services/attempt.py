@@ -8,7 +8,6 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from agent.waiting import within
 from channels.contract import Channel
 from channels.errors import ChannelError
 from commands.voice import later
@@ -115,7 +114,7 @@ class Attempts:
             self._news.tell("attempt asked", key, name, answer)
             try:
                 with suppress(TimeoutError):
-                    return await within(ASK_SECONDS, told)
+                    return await asyncio.wait_for(told, ASK_SECONDS)
             finally:
                 del self._asked[key]
         raise Problem(404, NOT_WAITING)

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import batched
 from typing import cast
 
 from pydantic import ValidationError
@@ -96,9 +97,9 @@ def _as_turns(messages: Sequence[Earlier]) -> list[list[Entry]]:
 
 
 async def seed(hub: Hub, actor: Actor, chat: Chat, past: Sequence[direct.Entries]) -> None:
-    for start in range(0, len(past), 50):  # each commit holds the event loop
+    for some in batched(past, 50):  # each commit holds the event loop
         here = await hub.db.read(conversations.get, chat.conversation_id)
-        await hub.db.write(direct.seed, here, chat.thread_id, actor.person.id, past[start : start + 50])
+        await hub.db.write(direct.seed, here, chat.thread_id, actor.person.id, some)
 
 
 async def get_thread(hub: Hub, actor: Actor, thread_id: Id) -> Thread:

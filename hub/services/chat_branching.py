@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 
 from agent.folders import AREAS, MOUNT, Folders
@@ -64,8 +64,7 @@ async def _copy(
     if len(found) > MOST_TURNS:
         raise Problem(413, later("A branch can copy at most {count} turns."), count=MOST_TURNS)
     turn_ids, rows = [turn.id for turn in reversed(found) if turn.state != "running"], []
-    for start in range(0, len(turn_ids), 50):
-        some = turn_ids[start : start + 50]
+    for some in batched(turn_ids, 50):
         rows += await hub.db.read(direct_history.entries, source.thread_id, some[0], some[-1])
         await asyncio.sleep(0)
     void = {each for row in rows if row.role == "void" for each in (row.turn_id, *row.body.get("also", ()))}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from itertools import chain, product
+from itertools import batched, chain, product
 from pathlib import Path
 
 import structlog
@@ -90,8 +90,8 @@ async def wipe(shop: Workshop, doomed: Doomed, digests: Iterable[str] = ()) -> N
         await remove_folder(files.thread(thread_id))
         while await db.write(direct_erasing.erase_some_of_thread, here, thread_id, sent):
             pass
-    for start in range(0, len(doomed.messages), BATCH):
-        sent |= await db.write(direct_erasing.erase_messages, here, doomed.messages[start : start + BATCH])
+    for some in batched(doomed.messages, BATCH):
+        sent |= await db.write(direct_erasing.erase_messages, here, some)
     staged = await db.write(direct_erasing.finish, here, sent) if doomed.whole else ()
     sent -= await db.read(direct_erasing.awaited_files) if sent else set()
     theirs = set(map(str, doomed.messages))

@@ -5,7 +5,7 @@ import secrets
 import sys
 import time
 from collections.abc import AsyncIterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -36,7 +36,7 @@ async def upload(hub: Hub, actor: Actor, thread_id: Id, name: str, content: Asyn
         raise Problem(413, later("You have uploaded {limit} GB within a day."), limit=MOST_STAGED_BYTES >> 30)
     ref, size = secrets.token_hex(16), 0
     await asyncio.to_thread(folder.mkdir, exist_ok=True)
-    with await asyncio.to_thread(hub.shop.files.temporary) as file:
+    with closing(await asyncio.to_thread(hub.shop.files.temporary)) as file:
         async for chunk in content:
             if (size := size + len(chunk)) > MOST_UPLOAD_BYTES:
                 raise Problem(413, later("A file may have at most {limit} MB."), limit=MOST_UPLOAD_BYTES >> 20)
@@ -65,7 +65,7 @@ def _full(path: str) -> str:
 def _found() -> Iterator[None]:
     try:
         yield
-    except (OSError, UnicodeEncodeError):
+    except OSError, UnicodeEncodeError:
         raise Problem(404, later("There is no such file.")) from None
 
 

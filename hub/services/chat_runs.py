@@ -1,9 +1,9 @@
 """A run is a message's row in the inbox. The database says what became of it, and a watcher when to look."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -14,12 +14,10 @@ from hub.direct import Direct, Watcher
 from hub.services import chat_history
 from hub.services.core import Hub, Problem
 from storage import direct_history, inbox
-from storage.database import Unavailable
+from storage.database import Query, Unavailable
 from storage.direct import Chat
 from storage.direct_history import Rows
 
-P = ParamSpec("P")
-T = TypeVar("T")
 LOOK_SECONDS = 1.0  # for the few changes that send nothing to the chat
 COMMAND_LOOK_SECONDS = 0.05  # /stop is one of them
 _STATES = {"answered": "done", "cut_short": "done", "running": "running", "waiting": "waiting", "stopped": "stopped"}
@@ -33,7 +31,7 @@ class _Seen(NamedTuple):
     patience: float
 
 
-async def patiently(hub: Hub, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def patiently[**P, T](hub: Hub, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """A run outlasts an outage of the database, so whoever waits for it must too, or they would ask again."""
     while True:
         with suppress(Unavailable):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -22,8 +22,6 @@ from storage.people import Person
 if TYPE_CHECKING:
     from hub.service import Service
     from hub.services.attempt import Attempts
-
-T = TypeVar("T", bound=Toolset)
 
 
 class Problem(Exception):
@@ -81,7 +79,7 @@ def note(db: Connection, actor: Actor, action: str, subject: object = "", worksp
 class Hub:
     """The running service."""
 
-    service: "Service"
+    service: Service
     home: Home
     config: Config
     shop: Workshop
@@ -90,7 +88,7 @@ class Hub:
     direct: Callable[[int], Awaitable[Link]]  # a workspace's Direct channel, listening
 
     @cached_property
-    def attempts(self) -> "Attempts":
+    def attempts(self) -> Attempts:
         from hub.services.attempt import Attempts
 
         return Attempts(self.db.news, shared=self.shop.links.shared)
@@ -99,5 +97,5 @@ class Hub:
     def db(self) -> Database:
         return self.shop.db
 
-    def toolset(self, kind: type[T]) -> T:
+    def toolset[T: Toolset](self, kind: type[T]) -> T:
         return next(each for each in self.toolsets if isinstance(each, kind))

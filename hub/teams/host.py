@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import batched
 
 import structlog
 from sqlalchemy import Connection
@@ -53,9 +54,9 @@ class TeamHost:
             with suppress(Unavailable):
                 everyone = await self._db.read(people.everyone, self._account.workspace_id)
                 users = [known.user_id for known in everyone if known.realm == self._account.realm]
-                for start in range(0, len(users), AT_ONCE):
+                for some in batched(users, AT_ONCE):
                     try:
-                        for user, standing in (await directory.standings(users[start : start + AT_ONCE])).items():
+                        for user, standing in (await directory.standings(some)).items():
                             await self.changed(user, standing)
                     except (ChannelError, *NETWORK_FAILURES) as error:
                         log.warning("could not check the team", channel=self._account.name, reason=logs.reason(error))

@@ -52,7 +52,7 @@ class Source(NamedTuple):
         return scopes.chat(self.account.id, self.chat)
 
 
-async def find_chat(shop: "Workshop", requester: Requester, name_or_id: str) -> Conversation:
+async def find_chat(shop: Workshop, requester: Requester, name_or_id: str) -> Conversation:
     """A chat that the requester is in. Raises a Refusal, which is a ValueError."""
     if is_here(name_or_id):
         return await shop.db.read(conversations.get, requester.conversation_id)
@@ -66,7 +66,7 @@ async def find_chat(shop: "Workshop", requester: Requester, name_or_id: str) -> 
     return found
 
 
-async def may_write(shop: "Workshop", person_id: int, destination: Conversation) -> bool:
+async def may_write(shop: Workshop, person_id: int, destination: Conversation) -> bool:
     """Whether the person is in that chat, as far as the platform, or else what Hubbub saw there, can tell."""
     account, identities = destination.account, await shop.db.read(people.identities_of, person_id)
     if not any(known.workspace_id == account.workspace_id for known in identities):
@@ -90,7 +90,7 @@ async def may_write(shop: "Workshop", person_id: int, destination: Conversation)
 
 
 async def may_share(
-    shop: "Workshop", requester: Requester, source_name_or_id: str, destinations: Sequence[Conversation]
+    shop: Workshop, requester: Requester, source_name_or_id: str, destinations: Sequence[Conversation]
 ) -> Source:
     """The source, if its history may be read into all of those chats. Else a Refusal, which is a ValueError."""
     async with asking():
@@ -114,7 +114,7 @@ async def may_share(
     return source
 
 
-async def read(shop: "Workshop", source: Source, since: float, most: int) -> list[Line]:
+async def read(shop: Workshop, source: Source, since: float, most: int) -> list[Line]:
     """The newest lines of what `may_share` returned, oldest first."""
     if directory := directory_of(shop, source.account):
         async with asking():
@@ -122,7 +122,7 @@ async def read(shop: "Workshop", source: Source, since: float, most: int) -> lis
     return [Line(*row) for row in await shop.db.read(teams.lines, source.scope, since, most)]
 
 
-async def shareable(shop: "Workshop", admin: Requester, name_or_id: str, destination: Conversation) -> Source:
+async def shareable(shop: Workshop, admin: Requester, name_or_id: str, destination: Conversation) -> Source:
     """A source that this admin may share with that chat: a group that they may read themselves."""
     async with asking():
         source = await resolve(shop, admin, name_or_id)
@@ -132,7 +132,7 @@ async def shareable(shop: "Workshop", admin: Requester, name_or_id: str, destina
     return source
 
 
-async def _keep_private(shop: "Workshop", source: Source, destination: Conversation) -> None:
+async def _keep_private(shop: Workshop, source: Source, destination: Conversation) -> None:
     """Refuse what not even an admin can allow."""
     account = destination.account
     if source.public or not destination.group:
@@ -145,7 +145,7 @@ async def _keep_private(shop: "Workshop", source: Source, destination: Conversat
         raise Refusal(later("{name} is private, so it is never shared with a public channel."), name=source.name)
 
 
-async def _may_read(shop: "Workshop", person_id: int, source: Source) -> bool:
+async def _may_read(shop: Workshop, person_id: int, source: Source) -> bool:
     identities = await shop.db.read(people.identities_of, person_id)
     users = {known.user_id for known in identities if known.realm == source.account.realm}
     if directory := source.group and directory_of(shop, source.account):
@@ -158,7 +158,7 @@ async def _may_read(shop: "Workshop", person_id: int, source: Source) -> bool:
     return bool(there and await may_write(shop, person_id, await shop.db.read(conversations.get, there)))
 
 
-async def _all_may_read(shop: "Workshop", source: Source, destination: Conversation) -> bool:
+async def _all_may_read(shop: Workshop, source: Source, destination: Conversation) -> bool:
     if destination.account.workspace_id != source.account.workspace_id:
         return False
     if not destination.group:
@@ -171,7 +171,7 @@ async def _all_may_read(shop: "Workshop", source: Source, destination: Conversat
     return not others or (source.public and "outsider" not in (await here.standings(others)).values())
 
 
-async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> Source:
+async def resolve(shop: Workshop, requester: Requester, name_or_id: str) -> Source:
     """The chat of that name in the requester's workspace, whoever may read it."""
     name = _TOKEN.sub(r"\1", name_or_id.strip()[:LONGEST_NAME])
     links = await _links(shop, requester)
@@ -191,7 +191,7 @@ async def resolve(shop: "Workshop", requester: Requester, name_or_id: str) -> So
     raise Refusal(_UNKNOWN, name=name_or_id[:80])
 
 
-def directory_of(shop: "Workshop", account: Account) -> Directory | None:
+def directory_of(shop: Workshop, account: Account) -> Directory | None:
     link = shop.links.by_account.get(account.id)
     return cast(Directory, link.channel) if link and has_directory(type(link.channel)) else None
 
@@ -215,7 +215,7 @@ def is_here(name: str) -> bool:
     return name.strip().lower() in ("", "here", "这里")
 
 
-async def _started(shop: "Workshop", workspace_id: int) -> None:
+async def _started(shop: Workshop, workspace_id: int) -> None:
     """Just after a start, some channels are still saying who they are."""
     known = await shop.db.read(accounts.workspaces_by_name)
     with suppress(TimeoutError):
@@ -225,14 +225,14 @@ async def _started(shop: "Workshop", workspace_id: int) -> None:
                     await link.settled.wait()
 
 
-async def _links(shop: "Workshop", requester: Requester) -> list[Link]:
+async def _links(shop: Workshop, requester: Requester) -> list[Link]:
     """The workspace's channels, the requester's own first."""
     await _started(shop, requester.workspace_id)
     ours = [link for link in shop.links.by_account.values() if link.account.workspace_id == requester.workspace_id]
     return sorted(ours, key=lambda link: link.account.id != requester.account_id)
 
 
-async def _private_chat(shop: "Workshop", requester: Requester, channel: str) -> Conversation:
+async def _private_chat(shop: Workshop, requester: Requester, channel: str) -> Conversation:
     identities = await shop.db.read(people.identities_of, requester.person_id)
     for link in await _links(shop, requester):
         if channel not in ("", link.name.lower(), link.account.platform):
@@ -246,7 +246,7 @@ async def _private_chat(shop: "Workshop", requester: Requester, channel: str) ->
     raise Refusal(later("I have no private chat with you there. Write to me there, and link it with {p}connect."))
 
 
-async def _main_conversation(shop: "Workshop", account: Account, chat: str, user: str | None) -> Conversation:
+async def _main_conversation(shop: Workshop, account: Account, chat: str, user: str | None) -> Conversation:
     """`user` is None in a group, and empty in a private chat that is known already."""
     if user == "":
         found = await shop.db.read(teams.conversation_in, account.id, chat) or 0

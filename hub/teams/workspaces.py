@@ -61,7 +61,7 @@ class Workspaces:
     async def add(self, sealed: str) -> Added:
         try:
             given = json.loads(await self._vault.unseal(sealed))
-        except (Unreadable, ValueError):
+        except Unreadable, ValueError:
             message = later("Tokens do not belong in a chat. On the server, run `hubbub workspace add`.")
             raise Refusal(message) from None
         return await self._add(given, installer="")

@@ -17,7 +17,7 @@ _CLASSES = {
 }
 
 
-def named(name: str) -> "type[Tracer[Any]]":
+def named(name: str) -> type[Tracer[Any]]:
     try:
         found: type[Tracer[Any]] = resolve_name(f"hub.tracing.{_CLASSES[name]}")
     except ImportError:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import orjson
 import structlog
@@ -35,7 +35,6 @@ from storage import conversations, inbox
 from storage.database import Unavailable
 
 log = structlog.get_logger()
-S = TypeVar("S", bound=TracerSettings)
 Kind = Literal["workflow", "turn", "model", "tool"]
 FLUSH_SECONDS = 5.0
 MOST_CHARACTERS = 16_000  # of a span's input, and of its output
@@ -62,7 +61,7 @@ class Step:
     ended: bool = False
 
 
-class Tracer(Plugin[S]):
+class Tracer[S: TracerSettings](Plugin[S]):
     """Each has a provider of its own and sets no global one, so no other library's spans go with ours."""
 
     def __init__(self, resources: Resources, settings: S) -> None:

@@ -13,7 +13,7 @@ from agent.toolset import Toolset
 from channels.messages import Inbound
 from channels.teams import Whispering
 from commands import dispatch
-from commands.registry import ChannelStatus, Context, Reply, Stopped, T, Workspaces, recognise
+from commands.registry import ChannelStatus, Context, Reply, Stopped, Workspaces, recognise
 from commands.voice import Voice, language_of
 from hub import access, records
 from hub.config.live import Config
@@ -165,7 +165,7 @@ class Desk:
     def _pushing(self, db: Connection, conversation_id: int, *locales: str) -> Recipient:
         return Recipient(conversations.get(db, conversation_id), language_of(*locales, self._config.settings.language))
 
-    def toolset(self, kind: type[T]) -> T:
+    def toolset[T: Toolset](self, kind: type[T]) -> T:
         return next(each for each in self.toolsets if isinstance(each, kind))
 
     def defaults(self, account: accounts.Account) -> dict[str, str]:

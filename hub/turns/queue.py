@@ -209,7 +209,7 @@ class Queue:
             else:
                 outcome = await self._agent.run(turn, self._config.models, settings)
             await turn.close(outcome)
-        except (StaleEpoch, Unavailable):
+        except StaleEpoch, Unavailable:
             raise
         except Exception as error:
             log.exception("turn failed")

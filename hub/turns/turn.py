@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import structlog
 from sqlalchemy import Connection
@@ -33,7 +32,6 @@ from storage.files import Files
 from storage.inbox import Message
 
 log = structlog.get_logger()
-T = TypeVar("T")
 
 NOTICES = {
     "cut_short": later("The model reached its length limit. Say “continue” for the rest."),
@@ -97,7 +95,7 @@ class Turn:
         if self._previews:
             self._previews.close()
 
-    async def _write(self, change: Callable[[Connection], T], *, synced: bool = True) -> T:
+    async def _write[T](self, change: Callable[[Connection], T], *, synced: bool = True) -> T:
         def checked(db: Connection) -> T:
             if conversations.epoch(db, self._conversation.id) != self._claim.epoch:
                 raise StaleEpoch
@@ -114,7 +112,7 @@ class Turn:
                     raise
                 await asyncio.sleep(back_off(failures := failures + 1))
 
-    async def branch(self) -> "Branch":
+    async def branch(self) -> Branch:
         thread_id = await self._write(lambda db: conversations.new_thread(db, self._conversation.id, self.id))
         turn = self._claim.turn._replace(thread_id=thread_id)
         return Branch(self._shop, self._conversation, self._claim._replace(turn=turn, unread=[]), self)

@@ -16,7 +16,6 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from agent.waiting import within
 from hub import logs
 from hub.cli.checks import channel_states
 from hub.config.live import Config
@@ -80,7 +79,7 @@ async def _channels(home: Home, settings: Settings) -> list[dict[str, str]]:
     if service := home.connect():
         service.close()
         try:
-            states = await within(PATIENCE_SECONDS, channel_states(settings))
+            states = await asyncio.wait_for(channel_states(settings), PATIENCE_SECONDS)
         except TimeoutError:
             states = dict.fromkeys(settings.channels, "no answer")
     return [

@@ -4,8 +4,6 @@ Each runs with its own defaults. The only settings made are the model, the platf
 who may talk, and (where a bot has one) a cap on concurrency or send rate that would hide its speed.
 """
 
-from __future__ import annotations
-
 import atexit
 import json
 import os

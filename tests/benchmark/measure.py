@@ -1,7 +1,5 @@
 """Run the same Telegram workloads against one or more bots and print their figures side by side."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import itertools

@@ -69,13 +69,13 @@ def test_both_clients_have_every_method_and_the_services_limit():
 HOST = """
 import asyncio, json, logging, os, signal, sys, structlog, hub
 assert not {"aiohttp", "pydantic", "hub.client"} & sys.modules.keys()
-moved, policy = [], asyncio.get_event_loop_policy
+moved = []
 sys.addaudithook(lambda event, args: event == "os.chdir" and moved.append(args))
 logging.basicConfig(level="ERROR")
 structlog.configure(processors=[structlog.processors.JSONRenderer()], logger_factory=structlog.ReturnLoggerFactory())
 def host():
     signals = [signal.getsignal(number) for number in signal.valid_signals()]
-    return [*logging.root.handlers], logging.root.level, structlog.get_config(), signals, policy()
+    return [*logging.root.handlers], logging.root.level, structlog.get_config(), signals, type(asyncio.new_event_loop())
 before = host()
 client = hub.Client()
 print(json.dumps([client.chat("ref1x").text[-5:], host() == before, moved]))

@@ -63,6 +63,7 @@ def test_the_image_is_given_every_package_and_names_real_extras():
     project, dockerfile = tomllib.loads((ROOT / "pyproject.toml").read_text()), (ROOT / "Dockerfile").read_text()
     let_in = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     assert {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"], project["project"]["readme"]} <= let_in
+    assert f"python:{(ROOT / '.python-version').read_text().strip()}-slim" in dockerfile
     extras = re.search(r'ARG EXTRAS="(.*)"', dockerfile)[1]
     assert {*extras.split()} <= {*project["project"]["optional-dependencies"]}
     assert f"EXTRAS: {extras} " in (ROOT / "compose.yaml").read_text() and "\nUSER 1000:1000\n" in dockerfile

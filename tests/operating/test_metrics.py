@@ -106,7 +106,8 @@ async def test_no_query_of_a_scrape_or_a_look_reads_a_whole_growing_table(serve)
         db.driver.set_trace_callback(None)
         return {row[-1] for sql in asked for row in db.driver.execute(f"EXPLAIN QUERY PLAN {sql}")}
 
-    assert {step for step in await hub.service.db.read(plans) if step.startswith("SCAN") and "anon" not in step} <= {
+    steps = {step.replace("COVERING ", "") for step in await hub.service.db.read(plans)}
+    assert {step for step in steps if step.startswith("SCAN") and "anon" not in step} <= {
         "SCAN turns USING INDEX one_running_turn",
         "SCAN outbox USING INDEX unsent",
         "SCAN outbox USING INDEX dead_letters",

@@ -7,8 +7,6 @@ sources disagree on whether an unacknowledged push comes again; here it comes on
 `resend_after = None` gives the other reading. Refusals that a scenario provokes are not violations.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import random
@@ -439,7 +437,7 @@ class DingTalk(Platform):
             raise Refusal(f"invalidParameter.msgKey.{'invalid' if kind else 'empty'}")
         try:
             params = dict(json.loads(body["msgParam"]))
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal("invalidParameter.msgParam.invalid", "msgParam must be a string holding JSON") from None
         if len(body["msgParam"].encode()) > (15_000 if group else 20_000):
             raise Refusal("invalidParameter.msgParam.tooLong")

@@ -9,8 +9,6 @@ Guesses where Discord publishes nothing: five sends and five edits per five seco
 and two minutes both for a session to stay resumable and for a nonce to be remembered.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

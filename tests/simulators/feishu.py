@@ -5,8 +5,6 @@ ladder is REAL_RETRIES and the real reconnect hints are tens of seconds. Refusal
 provokes (`expire_tokens`, `fail_next`) are not violations.
 """
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import html

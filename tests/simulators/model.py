@@ -5,8 +5,6 @@ so a scenario can tell exactly which messages were answered. Set `script` for an
 Like a real provider, it refuses unpaired calls and empty assistant messages.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import re

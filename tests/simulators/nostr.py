@@ -5,8 +5,6 @@ backdated wraps and does not count them against the rate limits. The simulator a
 people's clients, so a bubble appears only if a client would show it, and a Blossom file server.
 """
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hashlib

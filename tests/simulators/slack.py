@@ -8,8 +8,6 @@ Guesses where Slack publishes nothing: burst sizes, the stream's lifetime and to
 that a broadcast token pings from Markdown as it does from mrkdwn.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json
@@ -421,7 +419,7 @@ class Slack(Platform):
                 try:
                     ack = frame.json()
                     waiter = self._envelopes[ack["envelope_id"]]
-                except (ValueError, KeyError, TypeError):
+                except ValueError, KeyError, TypeError:
                     self.violations.append(f"socket: not an acknowledgement: {frame.data[:80]}")
                 else:
                     if not waiter.done():

@@ -3,8 +3,6 @@
 Requests, replies and updates are checked against aiogram's models, which are generated from the official reference.
 """
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import json
@@ -23,6 +21,11 @@ TOKEN = "4242:simulated-token-AAAAAAAAAAAAAAAAAAAA"
 BOT = {"id": 4242, "is_bot": True, "first_name": "Bot", "username": "rig_bot"}
 JSON_FIELDS = {"commands", "rich_message", "reply_markup", "reply_parameters", "entities"}
 HARMLESS = ("not modified", "too big", "Conflict")  # a correct bot meets these too
+SWITCHED_OFF = (
+    *("supports_guest_queries", "supports_inline_queries", "needs_inline_query_location", "can_connect_to_business"),
+    *("has_main_web_app", "has_topics_enabled", "allows_users_to_create_topics", "has_topic_sidebar"),
+    *("can_manage_bots", "supports_join_request_queries"),
+)
 
 
 class Refusal(Exception):
@@ -292,7 +295,8 @@ class Telegram(Platform):
         number = int(params.get("message_id") or next(self._ids))
         match method:
             case "getme":
-                return {**self.bot, "can_join_groups": True, "can_read_all_group_messages": not self.privacy_mode}
+                in_groups = {"can_join_groups": True, "can_read_all_group_messages": not self.privacy_mode}
+                return dict.fromkeys(SWITCHED_OFF, False) | self.bot | in_groups
             case "getwebhookinfo":
                 return {"url": self.webhook, "has_custom_certificate": False, "pending_update_count": len(self.pending)}
             case "getfile":

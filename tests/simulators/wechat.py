@@ -4,8 +4,6 @@ Direct chats only. The wire knows users, not chats: a reply finds its `chat` by 
 Where field reports disagree, the defaults take the side that is harder on the bot.
 """
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hashlib

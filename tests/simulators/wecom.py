@@ -4,8 +4,6 @@ A direct chat has no id on the wire: replies find their `chat` by req_id, pushes
 latest direct chat. Group messages without a mention never reach a bot.
 """
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hashlib

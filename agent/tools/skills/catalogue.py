@@ -1,14 +1,11 @@
 """Who has which skills, held in memory so that a turn reads no disk."""
 
 import asyncio
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Concatenate
 
 import structlog
 from cachetools import LRUCache
-from sqlalchemy import Connection
 from tenacity import retry, retry_if_exception_type, wait_exponential
 
 from agent.contract import Requester
@@ -20,7 +17,7 @@ from agent.toolset import Resources
 from skills.format import SkillError
 from skills.shelf import Shelf, Skill, Stock, trusted
 from storage import skills as stored
-from storage.database import P, T, Unavailable
+from storage.database import Query, Unavailable
 
 log = structlog.get_logger()
 VIEWS_KEPT = 256
@@ -108,7 +105,7 @@ class Catalogue:
         for folder, cause in self.stock.broken.items():
             log.warning("a skill is left out", folder=folder.name, cause=cause)
 
-    async def change(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def change[**P, T](self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Store a person's or an admin's choice. It holds from every turn's next step."""
         async with self._changing:
             result = await self._db.write(query, *args, **kwargs)

@@ -110,7 +110,7 @@ def _permitted(limits: Sequence[Allowed], checked: Sequence[str], tool: str) -> 
 async def _instructions(skill: Skill) -> str:
     try:
         return await asyncio.to_thread(listing.instructions, skill)
-    except (SkillError, OSError):
+    except SkillError, OSError:
         raise ToolError(f"The skill {skill.card.name} was removed or damaged since it was last loaded") from None
 
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
 from fastapi import Request
 from sqlalchemy import Connection
@@ -22,7 +22,6 @@ from hub.services.core import Actor, Hub, Problem
 from storage import choices, conversations, direct, langgraph, scopes
 from storage.direct import Chat
 
-T = TypeVar("T")
 KEPT_SECONDS = 86400
 TIDY_SECONDS, SWEEP_SECONDS = 0.002, 0.1  # the answer goes first
 _sweeping: set[int] = set()
@@ -60,7 +59,7 @@ class Attended:
         with (await chat.channel(self.hub, self.actor)).watch(self.chat.uuid) as watcher:
             return await chat_runs.wait(self.hub, watcher, self.chat, self.run_id)
 
-    async def unless_left(self, request: Request, waiting: Awaitable[T]) -> T:
+    async def unless_left[T](self, request: Request, waiting: Awaitable[T]) -> T:
         try:
             return await while_connected(request.receive, waiting)
         except ClientDisconnect:
