@@ -1,9 +1,12 @@
 """What happens when jobs fall due."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
+from channels.contract import Rate
+from channels.telegram import Telegram as Adapter
 from hub.schedules.turn import without_marker
 from tests.harness import reply, texts, until
 from tests.simulators.dingtalk import DingTalk
@@ -283,14 +286,27 @@ async def test_a_person_goes_before_a_job_that_is_waiting_for_its_turn(serve, te
     assert states(hub) == ["ran"] * 4
 
 
-async def test_a_burst_of_reminders_leaves_room_in_the_send_rate_for_a_live_chat(serve, telegram, clock):
-    hub = await serve(telegram, timezone="UTC", channel={"rate_limit": True})
-    chats = [str(chat) for chat in range(10, 80)]
+async def test_a_burst_of_reminders_leaves_room_in_the_send_rate_for_a_live_chat(serve, telegram, clock, monkeypatch):
+    async def restart(*, paced):
+        await until(lambda: not hub.rows("SELECT id FROM outbox WHERE finished_at IS NULL"))  # or it may double
+        await hub.stop()
+        hub.config["channels"]["telegram"]["rate_limit"] = paced
+        hub.save()
+        await hub.start()
+        await hub.connected()
+
+    # Eight sends, and no more while the test lasts.
+    monkeypatch.setattr(Adapter, "capabilities", replace(Adapter.capabilities, account_rate=Rate(8, 36000)))
+    hub = await serve(telegram, timezone="UTC", channel={"rate_limit": False})
+    chats = [str(chat) for chat in range(10, 19)]
     await asyncio.gather(*(reply(telegram, chat, "/remind at 9am tea") for chat in chats))
+    await restart(paced=True)
     await clock.reach(hub, "2027-03-01 09:00", wait=False)
-    await until(lambda: "ran" in states(hub))
+    await until(lambda: states(hub).count("ran") >= 2)
     assert "ack1x" in await reply(telegram, "1", "ref1x")
-    assert "open" in states(hub)
+    assert sorted(states(hub)) == ["open"] * 7 + ["ran"] * 2
+    await restart(paced=False)
+    await until(lambda: {*states(hub)} == {"ran"})
     await hub.idle()
     assert [texts(telegram, chat)[1:] for chat in chats] == [["⏰ tea"]] * len(chats)
 
