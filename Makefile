@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 PYTHON ?= python3
 RUN := $(UV) run --frozen --all-extras
 
-.PHONY: run setup demo test test-postgres chaos peers bench lint
+.PHONY: run setup demo test test-postgres test-latest chaos peers bench lint
 
 run: | $(UV)
 	@$(UV) sync --frozen --all-extras --no-dev --inexact
@@ -21,6 +21,10 @@ test: | $(UV)
 # All that needs PostgreSQL, and the same behaviour again with each service a cluster of one.
 test-postgres: | $(UV)
 	DATABASE=postgres $(RUN) pytest -n 4 -q -m "postgres or behaviour" $(ARGS)
+
+# .venv is held back by one extra (see docs/install.md), but pip's users have the latest Python.
+test-latest: | $(UV)
+	UV_PROJECT_ENVIRONMENT=.uv/latest $(UV) run --frozen --extra all -p 3.15 pytest -n 4 -q -m "not postgres" $(ARGS)
 
 chaos: | $(UV)
 	$(RUN) python -m tests.chaos $(ARGS)

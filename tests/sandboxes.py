@@ -30,7 +30,11 @@ IMAGE = "localhost/hubbub-test"
 _TOOLS = "bash cat chmod env grep head ln ls mkdir mkfifo mv nice rm setsid sleep touch yes"
 _FILES_IN_USE = """import ctypes, site
 for module in list(sys.modules.values()):
-    print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""), sep="\\n")
+    for name in list(vars(module)):
+        with suppress(Exception):
+            getattr(module, name)  # which carries out a lazy import
+for module in list(sys.modules.values()):
+    print(getattr(module, "__file__", ""), getattr(getattr(module, "__spec__", ""), "cached", ""), sep="\\n")
 """
 _LIST = """import json, os, sys
 skipped, pending = json.loads(sys.argv[1]), sys.argv[2:]

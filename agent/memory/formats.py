@@ -115,14 +115,14 @@ def _from_json(text: str) -> Iterator[tuple[int, Item]]:
     """A list, an object that holds one, or JSON Lines."""
     decoder, starts = json.JSONDecoder(), dict[int, list[int]]()
 
-    def array(state: tuple[str, int], scan: Any) -> tuple[list[Any], int]:
+    def array(state: tuple[str, int], scan: Any, *hooks: Any) -> tuple[list[Any], int]:
         places = list[int]()
 
         def element(source: str, at: int) -> Any:
             places.append(at)
             return scan(source, at)
 
-        values, end = json.decoder.JSONArray(state, element)  # type: ignore[attr-defined]
+        values, end = json.decoder.JSONArray(state, element, *hooks)  # type: ignore[attr-defined]
         starts[id(values)] = places
         return values, end
 

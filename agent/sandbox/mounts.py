@@ -38,6 +38,8 @@ def system(home: Path) -> list[str]:
     if sys.prefix == sys.base_prefix:  # only a virtual environment is sure to have both names
         for name in ("python", "python3"):
             arguments += ["--symlink", sys.executable, f"{PYTHON_LINKS}/{name}"]
+    if _SOURCE in private(home):  # empty; Python 3.15 complains at each start if an editable install is missing
+        arguments += ["--dir", str(_SOURCE)]
     return arguments + [part for path in covered for part in ("--remount-ro", str(path))]
 
 
