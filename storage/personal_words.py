@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 
 from sqlalchemy import Connection, Table, Text, bindparam, cast, delete, exists, func, or_, select, update
 
@@ -51,8 +52,8 @@ async def sift(db: Database, table: Table, wanted: Condition, after: int = 0) ->
     for passed in range(after, newest or 0, SIFTED):
         began = time.perf_counter()
         ids = await db.read(among, passed)
-        for first in range(0, len(ids), ROWS):
-            yield key.in_(ids[first : first + ROWS])
+        for some in batched(ids, ROWS):
+            yield key.in_(some)
             await asyncio.sleep(0)
         await asyncio.sleep(min(time.perf_counter() - began, 0.05))  # turns get at least as long
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -24,10 +25,6 @@ from storage.tables.teams import chat_lines
 from storage.windows import windows
 
 AT_ONCE = 50
-
-
-def batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
 
 
 async def erase(hub: Hub, actor: Actor, person_id: int) -> None:
@@ -72,16 +69,16 @@ async def _erase_in_group(hub: Hub, who: Subject, here: Conversation, part: Part
     for thread_id in old:
         async for window in windows(db, transcript, transcript.c.thread_id == thread_id):
             await db.write(personal_words.erase_in_thread, who, part, thread_id, window)
-    for ids in batches(part.turns):
+    for ids in batched(part.turns, AT_ONCE):
         sent |= await db.write(direct_erasing.erase_traces_of_turns, here, turns.c.id.in_(ids))
-    for ids in batches(part.quoting):
+    for ids in batched(part.quoting, AT_ONCE):
         await db.write(personal_words.unquote, ids)
     await chat_erasing.wipe(hub.shop, Doomed(here, (), part.messages, whole=False), sent)
 
 
 async def files_in_group(hub: Hub, part: Part) -> dict[int, set[str]]:
     found: dict[int, set[str]] = {}
-    for ids in batches(part.turns):
+    for ids in batched(part.turns, AT_ONCE):
         for thread_id, path in await hub.db.read(personal_words.files_of, ids):
             found.setdefault(thread_id, set()).add(path)
         await asyncio.sleep(0)
@@ -100,7 +97,7 @@ async def _forget(hub: Hub, who: Subject) -> None:
     for audience in await db.read(personal.own_memories, who):
         await memory.clear(audience)
     for audience, given in (await db.read(personal.facts_given, who)).items():
-        for ids in batches(given):
+        for ids in batched(given, AT_ONCE):
             await memory.store.forget(audience, ids)
     for name in await db.read(personal.secret_names, who):
         for each in who.ids:

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import ExitStack, closing, suppress
+from itertools import batched
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -13,7 +14,7 @@ from sqlalchemy import Connection, Select, select
 
 from agent.memory.toolset import Memory
 from commands.voice import later
-from hub.keeping.erasing import batches, files_in_group
+from hub.keeping.erasing import AT_ONCE, files_in_group
 from hub.services import people
 from hub.services.core import Actor, Hub, Problem, note, require_admin, require_owner
 from skills.shelf import Shelf
@@ -86,7 +87,7 @@ class _Export:
     async def _messages(self) -> AsyncIterator[Rows]:
         async for window in sift(self._db, inbox, inbox.c.conversation_id.in_(self._private)):
             yield await self._db.read(_rows, _MESSAGES.where(window))
-        for ids in (ids for part in self._parts for ids in batches(part.messages)):
+        for ids in (ids for part in self._parts for ids in batched(part.messages, AT_ONCE)):
             yield await self._db.read(_rows, _MESSAGES.where(inbox.c.id.in_(ids)))
 
     async def _sent(self) -> AsyncIterator[Rows]:
@@ -97,7 +98,7 @@ class _Export:
         for thread_id in thread_ids:
             async for window in windows(self._db, transcript, transcript.c.thread_id == thread_id):
                 yield await self._db.read(_rows, _TRANSCRIPT.where(window))
-        for ids in (ids for part in self._parts for ids in batches(part.turns)):
+        for ids in (ids for part in self._parts for ids in batched(part.turns, AT_ONCE)):
             said = _TRANSCRIPT.where(transcript.c.turn_id.in_(ids), transcript.c.role.in_(["user", "assistant"]))
             rows = await self._db.read(_rows, said)
             yield [row for row in rows if not row["body"].keys() & {"overheard", "note"}]  # those are other people's
@@ -107,7 +108,7 @@ class _Export:
         for audience in await self._db.read(personal.own_memories, self._who):
             yield [fact._asdict() for fact in await store.own(audience)]
         for audience, given in (await self._db.read(personal.facts_given, self._who)).items():
-            for ids in batches(given):
+            for ids in batched(given, AT_ONCE):
                 yield [fact._asdict() for fact in await store.get(audience, ids)]
 
     async def _lines(self, name: str, pages: AsyncIterator[Rows]) -> None:
